@@ -142,6 +142,11 @@ class NodeState(Event):
         return derive_id(self.run_id, self.stream, self.seq)
 
 
+def source_name(host: str, rank: int | None, name: str) -> str:
+    """How evidence names a stream."""
+    return "/".join(filter(None, [host, "" if rank is None else f"rank{rank}", name]))
+
+
 @dataclass(frozen=True, kw_only=True)
 class LogChunk(Event):
     """Consecutive whole lines of one stream, without their line feeds."""
@@ -166,6 +171,10 @@ class LogChunk(Event):
     @property
     def id(self) -> str:
         return derive_id(self.run_id, self.stream, self.first_line, len(self.lines), self.last)
+
+    @property
+    def source(self) -> str:
+        return source_name(self.host, self.rank, self.name)
 
     def to_record(self) -> Record:
         # One string costs a fifth of an array of strings to encode and to decode.

@@ -18,7 +18,7 @@ from trainwire.diagnosis.catalogue import Catalogue
 from trainwire.diagnosis.engine import DiagnosisEngine
 from trainwire.diagnosis.readers.rollout_dumps import review
 from trainwire.schemas import Event, LogChunk, Metrics, Symptom, Trajectory
-from trainwire.schemas.events import STOPPED_OUTPUT
+from trainwire.schemas.events import STOPPED_OUTPUT, source_name
 from trainwire.streams.runtime.stage import Delivery, History, Stage, caused_by
 from trainwire.streams.stages.attempts import LiveAttempts
 from trainwire.streams.stages.rollouts import RolloutReport, keyed_by_run, report_of
@@ -185,8 +185,7 @@ class DetectionStage(Stage):
             name, pid = "rollouts", event.stream
         new = DiagnosisEngine(self._catalogue, event.run_id, event.since)
         engine = partition.engines.setdefault((event.run_id, event.since, event.host, pid), new)
-        rank = "" if event.rank is None else f"rank{event.rank}"
-        engine.open(event.stream, "/".join(filter(None, [event.host, rank, name])))
+        engine.open(event.stream, source_name(event.host, event.rank, name))
         return engine
 
 

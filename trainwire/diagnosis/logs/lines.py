@@ -47,6 +47,10 @@ def clean(block: bytes) -> bytes:
     return block
 
 
+def without_escapes(text: str) -> str:
+    return _ESCAPES.sub(b"", text.encode(errors="replace")).decode(errors="replace") if "\x1b" in text else text
+
+
 def without_pasted_colour(line: bytes) -> bytes:
     return _PASTED.sub(b"", line) if b"0m" in line or b"39m" in line else line
 

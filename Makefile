@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Without bytecode, each import of torch takes five times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test docs chaos bench lint types imports wheel check lock
+.PHONY: demo test test-gpu docs chaos bench lint types imports wheel check lock
 
 demo: .venv/installed
 	$(BIN)/trainwire demo
@@ -12,6 +12,11 @@ demo: .venv/installed
 # Much of a test is waiting for servers. Each of the two workers starts a stack of its own.
 test: .venv/installed
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Every path that uses CUDA, with no network and no servers. DEVICE=cpu runs them with no GPU.
+DEVICE ?= cuda
+test-gpu: .venv/installed
+	DEVICE=$(DEVICE) HF_HUB_OFFLINE=1 $(BIN)/pytest tests/gpu/cases.py --verbose
 
 # All of them take hours: make bench ONLY="latency sdk_cost"
 bench: .venv/installed

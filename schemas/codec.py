@@ -8,10 +8,11 @@ from __future__ import annotations
 import io
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import fastavro
 from fastavro.schema import fingerprint, to_parsing_canonical_form
@@ -63,6 +64,17 @@ def encode(event: Event) -> bytes:
     buffer.write(schema.header)
     fastavro.schemaless_writer(buffer, schema.parsed, event.to_record())
     return buffer.getvalue()
+
+
+def leading_run_id(topic: str, data: bytes | None) -> bytes | None:
+    """An event's run, read without the rest of it. None unless its schema is the newest, and begins with that."""
+    schema = versions(topic)[-1]
+    if data and data.startswith(schema.header) and schema.parsed["fields"][0]["name"] == "run_id":
+        body = io.BytesIO(data)
+        body.seek(len(schema.header))
+        with suppress(EOFError, IndexError, MemoryError, OverflowError, ValueError):
+            return cast(bytes, fastavro.schemaless_reader(body, "bytes", None))
+    return None
 
 
 class Codec:

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import io
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import cast
-
-import fastavro
 
 from trainwire.schemas import Trajectory
-from trainwire.schemas.codec import versions
+from trainwire.schemas.codec import leading_run_id
 from trainwire.schemas.completions import Rollout, Source, as_rollout
 from trainwire.streams.runtime.stage import Delivery
 
@@ -37,9 +32,5 @@ def report_of(trajectory: Trajectory, partition: int, ts: float) -> RolloutRepor
 
 def keyed_by_run(delivery: Delivery) -> Delivery:
     """Training data has a key for each event, and fair queueing and dead letters need the run: the first field."""
-    header = versions("trajectories")[-1].header
-    if delivery.value and delivery.value.startswith(header):
-        with suppress(EOFError, IndexError, MemoryError, OverflowError, ValueError):  # it becomes a dead letter
-            run_id = fastavro.schemaless_reader(io.BytesIO(delivery.value[len(header) : 1000]), "bytes", None)
-            return delivery._replace(key=cast(bytes, run_id))
-    return delivery
+    run_id = leading_run_id("trajectories", delivery.value)
+    return delivery if run_id is None else delivery._replace(key=run_id)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import io
 import math
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-import fastavro
-from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Message as Message
 
 from trainwire.common.console import warn
 from trainwire.common.retry import attempts, wait_until
@@ -19,7 +19,8 @@ from trainwire.errors import TrainwireError
 from trainwire.kafka.admin import edge_offsets, ensure_topic, watermarks
 from trainwire.kafka.blobs import BlobStore, unpack
 from trainwire.kafka.config import TIMEOUT, BrokerUnavailable, broker_errors, connect, consumer_config
-from trainwire.schemas.codec import Codec, UnreadableEvent, versions
+from trainwire.kafka.spans import INDEXED, FindSpans, PartitionSpans, RunSpans, ask_api
+from trainwire.schemas.codec import Codec, UnreadableEvent, leading_run_id
 from trainwire.schemas.events import Event, LogChunk, WriterSchema
 from trainwire.schemas.registry import RegistryError, SchemaRegistry
 from trainwire.schemas.topics import TOPICS, Topic, find_topic
@@ -28,6 +29,8 @@ from trainwire.settings import Settings
 CONNECT_TIMEOUT = 5.0
 MAX_SEEN_IDS = 1_000_000  # bounds the memory for deduplication, in a read that never ends
 LONG_POLL = {"fetch.wait.max.ms": 100}  # for a consumer that waits for new events
+SHORT_PREFETCH = {"queued.max.messages.kbytes": 4096, "fetch.queue.backoff.ms": 1}  # a seek discards what is queued
+MAX_UNINDEXED_BYTES = 2**24  # that a run's reader fetches before it asks the index again
 
 
 class AccessDenied(TrainwireError):
@@ -35,26 +38,58 @@ class AccessDenied(TrainwireError):
 
 
 class TopicConsumer:
-    """A Kafka consumer of one topic, which tracks how far it has read each partition."""
+    """A Kafka consumer of one topic, which tracks how far it has read each partition.
 
-    def __init__(self, settings: Settings, topic: Topic, config: Mapping[str, Any] | None = None) -> None:
+    With a `run_id`, it skips what the index says is not that run's. It still fetches some of other runs' messages.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        topic: Topic,
+        config: Mapping[str, Any] | None = None,
+        run_id: str | None = None,
+        find_spans: FindSpans | None = None,
+    ) -> None:
         self.settings, self.name = settings, topic.kafka_name
+        self._in_group = "group.id" in (config or {})
+        self._find_spans: Callable[[], RunSpans | None] | None = None
+        if run_id and topic.name in INDEXED and not self._in_group:
+            self._find_spans = partial(find_spans or partial(ask_api, settings), topic.name, run_id)
+            config = SHORT_PREFETCH | dict(config or {})
         self.client = connect(Consumer, consumer_config(settings, config))
         self.offsets: dict[int, int] = {}  # the next to be read
         self.at_end: set[int] = set()
-        self._in_group = "group.id" in (config or {})
+        self.cluster_id: str | None = None
+        self._spans: dict[int, PartitionSpans] = {}
+        self._unindexed_bytes = 0
 
     def partitions(self, timeout: float) -> list[int]:
         """Empty if the topic does not exist. This also serves as a health check of the broker."""
         with broker_errors(self.settings):
-            found = self.client.list_topics(self.name, timeout=timeout).topics[self.name]
+            cluster = self.client.list_topics(self.name, timeout=timeout)
+        self.cluster_id, found = cluster.cluster_id, cluster.topics[self.name]
         if found.error:
             self._raise_if_fatal(found.error, self.name)
         return list(found.partitions)
 
+    def watermarks(self, timeout: float, partition: int | None = None) -> dict[int, tuple[int, int]]:
+        known = self.partitions(timeout)
+        with broker_errors(self.settings):
+            return watermarks(self.client, self.name, known if partition is None else [partition])
+
+    def look_up_spans(self) -> None:
+        """Call it after `partitions`, and before an `assign` that has stored messages to read."""
+        found = self._find_spans() if self._find_spans else None
+        self._unindexed_bytes = 0
+        if found and found.cluster_id == self.cluster_id:
+            self._spans = found.partitions
+        else:
+            self._find_spans = None  # a reader waits for an unavailable API only once
+
     def assign(self, offsets: Mapping[int, int]) -> None:
-        self.offsets = dict(offsets)
-        self.client.assign([TopicPartition(self.name, *position) for position in offsets.items()])
+        self.offsets = {number: self._next_offset(number, offset) for number, offset in offsets.items()}
+        self.client.assign([TopicPartition(self.name, *position) for position in self.offsets.items()])
 
     def fetch(self, limit: int, timeout: float = 0.1) -> list[Message]:
         """Up to `limit` messages, as soon as there is one. The client retries after a transient error."""
@@ -73,10 +108,27 @@ class TopicConsumer:
                 self.at_end.add(number)
             else:
                 self._raise_if_fatal(error, "this reader")
+        if self._find_spans:
+            self._skip_other_runs(messages)
         return messages
 
     def close(self) -> None:
         self.client.close()
+
+    def _next_offset(self, number: int, offset: int) -> int:
+        return self._spans[number].next_offset(offset) if number in self._spans else offset
+
+    def _skip_other_runs(self, messages: list[Message]) -> None:
+        if messages:
+            spans, offset = self._spans.get(messages[-1].partition() or 0), messages[-1].offset() or 0
+            self._unindexed_bytes += 0 if spans and offset < spans.indexed else sum(map(len, messages))
+        if self._unindexed_bytes > MAX_UNINDEXED_BYTES:  # a live reader may have fallen behind other runs
+            self.look_up_spans()
+        for number, offset in self.offsets.items():
+            if (wanted := self._next_offset(number, offset)) > offset:
+                with suppress(KafkaException):  # until its fetching has begun, a partition cannot seek
+                    self.client.seek(TopicPartition(self.name, number, wanted))
+                    self.offsets[number] = wanted
 
     def _raise_if_fatal(self, error: KafkaError, what: str) -> None:
         # The client looks up its group even when it joins none, and then needs no permission for it.
@@ -96,22 +148,23 @@ def read_stored(
     before: int | None = None,
     last: int | None = None,
     offsets: Mapping[int, int] | None = None,
+    run_id: str | None = None,
 ) -> Iterator[Message]:
     """The messages that are stored now, in order within each partition. No group's position moves.
 
     `before` stops short of that offset, and `last` keeps that many from the end of each partition.
-    `offsets` says where to begin, by partition.
+    `offsets` says where to begin, by partition. With `run_id`, most of other runs' messages are left out.
     """
-    with closing(TopicConsumer(settings, TOPICS[topic])) as consumer:
-        known = consumer.partitions(TIMEOUT)
-        with broker_errors(settings):
-            marks = watermarks(consumer.client, consumer.name, known if partition is None else [partition])
+    with closing(TopicConsumer(settings, TOPICS[topic], run_id=run_id)) as consumer:
+        marks = consumer.watermarks(TIMEOUT, partition)
         starts, ends = {}, {}
         for number, (low, high) in marks.items():
             end = high if before is None else min(high, before)
             start = max(low, (offsets or {}).get(number, 0), 0 if last is None else end - last)
             if start < end:
                 starts[number], ends[number] = start, end
+        if starts:
+            consumer.look_up_spans()
         consumer.assign(starts)
         last_message = time.monotonic()
         while any(consumer.offsets[number] < ends[number] for number in ends.keys() - consumer.at_end):
@@ -149,33 +202,38 @@ class EventDecoder:
         except ValueError as error:
             raise TrainwireError(str(error)) from None
         self.unreadable = 0
-        self._run_id = run_id
-        self._codec = open_codec(self.settings)
+        self.run_id = run_id
+        self.codec = open_codec(self.settings)
         self._blobs = BlobStore(settings=self.settings)
-        keyed_by_run = self.topic.event.key is Event.key
-        self._key = run_id.encode(errors="replace") if run_id is not None and keyed_by_run else None
-        # Samples and trajectories have other keys, but begin with their run id, so other runs' need no decoding.
-        schema = versions(self.topic.name)[-1]
-        self._header, self._prefix = schema.header, b""
-        if run_id is not None and schema.parsed["fields"][0]["name"] == "run_id":
-            encoded = io.BytesIO()
-            fastavro.schemaless_writer(encoded, "bytes", run_id.encode(errors="replace"))
-            self._prefix = schema.header + encoded.getvalue()
+        self._is_keyed_by_run = self.topic.event.key is Event.key
+        self._run = None if run_id is None else run_id.encode(errors="replace")
+
+    def run_of(self, message: Message) -> bytes | None:
+        """The id of a message's run, decoding as little as possible. None if the message is unreadable."""
+        with suppress(UnreadableEvent):
+            run = self._evident_run(message)
+            return self._decode(message).run_id.encode(errors="replace") if run is None else run
+        return None
 
     def decode(self, message: Message) -> Event | None:
-        if self._key is not None and message.key() not in (self._key, None):
-            return None
-        data = message.value()
-        if data and not data.startswith(self._prefix) and data.startswith(self._header):
+        if self._run is not None and self._evident_run(message) not in (self._run, None):
             return None
         try:
-            event = self._codec.decode(self.topic.name, data)
-            return unpack(event, self._blobs, self._codec) if self._run_id in (None, event.run_id) else None
+            event = self._decode(message)
+            return unpack(event, self._blobs, self.codec) if self.run_id in (None, event.run_id) else None
         except UnreadableEvent as error:
             place = f"{message.topic()}, partition {message.partition()}, offset {message.offset()}"
             warn(f"skipped an unreadable event ({place}): {error}")
             self.unreadable += 1
             return None
+
+    def _evident_run(self, message: Message) -> bytes | None:
+        key = message.key() if self._is_keyed_by_run else None
+        return leading_run_id(self.topic.name, message.value()) if key is None else key
+
+    def _decode(self, message: Message) -> Event:
+        try:
+            return self.codec.decode(self.topic.name, message.value())
         except RegistryError as error:
             raise TrainwireError(str(error)) from error
 
@@ -210,7 +268,7 @@ def replay(
         return subscribe(topic, run_id=run_id, settings=settings)
     decoder = EventDecoder(topic, run_id, settings)
     _topic_exists(decoder)
-    messages = read_stored(decoder.settings, decoder.topic.name)
+    messages = read_stored(decoder.settings, decoder.topic.name, run_id=run_id)
     return _deduplicate((event for message in messages if (event := decoder.decode(message))), math.inf)
 
 
@@ -236,10 +294,12 @@ def _follow(decoder: EventDecoder, group: str | None, timeout: float) -> Generat
         "session.timeout.ms": 10_000,  # how long a killed member holds up its partitions
     }
     # Closing commits what was handled and leaves the group, so that the other members take over at once.
-    with closing(TopicConsumer(decoder.settings, decoder.topic, LONG_POLL | (membership if group else {}))) as consumer:
+    config = LONG_POLL | (membership if group else {})
+    with closing(TopicConsumer(decoder.settings, decoder.topic, config, decoder.run_id)) as consumer:
         if group:
             consumer.client.subscribe([consumer.name], on_assign=restart_timeout)
         elif wait_until(lambda: consumer.partitions(CONNECT_TIMEOUT), CONNECT_TIMEOUT):  # a new topic takes a moment
+            consumer.look_up_spans()
             consumer.assign(dict.fromkeys(consumer.partitions(CONNECT_TIMEOUT), OFFSET_BEGINNING))
             restart_timeout()
         else:
@@ -320,12 +380,13 @@ class BatchReader:
         offsets: Mapping[int, int] | None = None,
         from_end: bool = False,
         settings: Settings | None = None,
+        find_spans: FindSpans | None = None,
     ) -> None:
         self._decoder = EventDecoder(topic, run_id, settings)
         self._settings, self._name = self._decoder.settings, self._decoder.topic.kafka_name
         self._last_response = time.monotonic()
         self.expired = 0  # offsets, of any run, that retention deleted before they were read
-        self._consumer = TopicConsumer(self._settings, self._decoder.topic, LONG_POLL)
+        self._consumer = TopicConsumer(self._settings, self._decoder.topic, LONG_POLL, run_id, find_spans)
         # A second connection: on the first, a metadata request would wait behind the long poll.
         self._metadata = connect(Consumer, consumer_config(self._settings))
         try:
@@ -366,7 +427,10 @@ class BatchReader:
                 self.expired += low - offset
                 warn(f"{low - offset} events of {self._name}, partition {number}, expired before they were read")
         self._consumer.partitions(TIMEOUT)  # without the leaders' addresses, the first fetch would wait half a second
-        self._consumer.assign({number: max(low, wanted.get(number, low)) for number, (low, _) in marks.items()})
+        starts = {number: max(low, wanted.get(number, low)) for number, (low, _) in marks.items()}
+        if any(starts[number] < high for number, (_, high) in marks.items()):
+            self._consumer.look_up_spans()
+        self._consumer.assign(starts)
 
     def poll(self, max_events: int = 500, timeout: float = 1.0) -> list[Received]:
         """What has arrived, as soon as there is anything; an empty list after `timeout` seconds.

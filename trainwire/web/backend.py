@@ -21,7 +21,9 @@ from trainwire.remediation.actions.heartbeat import note_delivery, why_abandoned
 from trainwire.remediation.actions.signing import Signer, load_key
 from trainwire.schemas import Action
 from trainwire.settings import Settings
+from trainwire.web.index.runs import RunIndex
 from trainwire.web.intake import AsyncPublisher, Intake
+from trainwire.web.logs import RunLogs
 from trainwire.web.semantic_search import SemanticSearch
 from trainwire.web.series import SeriesCache
 
@@ -73,7 +75,9 @@ class Backend:
         self.intake = Intake(self.publisher)
         # More log readers would only contend for the GIL. With two, one long log blocks no other request.
         self.diagnose_slots = threading.Semaphore(2)
-        self.series = SeriesCache(settings)
+        self.index = RunIndex(settings)
+        self.logs = RunLogs(self.index, self.graph)
+        self.series = SeriesCache(self.index)
         self.actions = TopicCache("actions", settings)
         self.feedback = TopicCache("feedback", settings)
         self.semantic_search = SemanticSearch(self.catalogue, self.graph)
@@ -97,6 +101,7 @@ class Backend:
 
     def close(self) -> None:
         self._closing.set()
+        self.index.close()
         for part in (self.plan_writer, self.semantic_search, self.actions, self.feedback, self.publisher, self.graph):
             if part:
                 part.close()

@@ -21,6 +21,7 @@ def _encodable(value: object) -> object:
 Text = Annotated[str, BeforeValidator(_encodable)]
 Name = Annotated[str, Field(max_length=MAX_NAME), BeforeValidator(_encodable)]
 NameQuery = Annotated[str | None, Query(max_length=MAX_NAME)]
+RunId = Annotated[str, Query(min_length=1, max_length=2000)]
 
 
 class RequestBody(BaseModel):

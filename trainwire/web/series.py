@@ -1,4 +1,4 @@
-"""A run's metrics, read from Kafka and downsampled for charts. Spikes and NaNs are always kept."""
+"""A run's metrics, downsampled for charts. Spikes and NaNs are always kept."""
 
 from __future__ import annotations
 
@@ -16,9 +16,8 @@ from trainwire.diagnosis.detectors.names import COUNTERS, MAX_NAME_LENGTH, Role,
 from trainwire.diagnosis.logs.lines import clean
 from trainwire.diagnosis.logs.metric_formats import WORDS, format_of
 from trainwire.diagnosis.logs.prefilter import METRIC, Prefilter
-from trainwire.kafka.consumer import BatchReader
 from trainwire.schemas import LogChunk, Metrics
-from trainwire.settings import Settings
+from trainwire.web.index.runs import RunIndex
 
 MAX_NAMES = 1000
 MAX_BUCKETS = 300
@@ -130,7 +129,7 @@ def _extremes(points: list[MetricPoint]) -> list[MetricPoint]:
 @dataclass
 class _RunState:
     lock: threading.Lock = field(default_factory=threading.Lock)
-    offsets: dict[str, dict[int, int]] = field(default_factory=dict)  # by topic
+    positions: dict[str, int] = field(default_factory=dict)  # the next to be read, by topic
     last_seq: dict[str, int] = field(default_factory=dict)  # by stream, to drop duplicates
     printed: PrintedMetricParser = field(default_factory=PrintedMetricParser)
     series: dict[str, dict[tuple[str, int | None], Downsampler]] = field(default_factory=lambda: defaultdict(dict))
@@ -158,15 +157,15 @@ class _RunState:
 
 
 class SeriesCache:
-    """Keeps the series and the Kafka offsets of the most recently requested runs."""
+    """Keeps the series of the most recently requested runs, and how far each has been read."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._state_of = lru_cache(MAX_CACHED_RUNS)(lambda run_id: _RunState())
+    def __init__(self, index: RunIndex) -> None:
+        self._index = index
+        self._state_of = lru_cache(MAX_CACHED_RUNS)(lambda run_id, deletions: _RunState())
 
     def of(self, run_id: str, or_printed: bool = False) -> RunSeries:
         """With `or_printed`, a run that has sent only system metrics has its log parsed for printed ones."""
-        run = self._state_of(run_id)
+        run = self._state_of(run_id, self._index.deletions)
         with run.lock:
             complete, found = self._read_more("metrics", run_id, run), run.series["metrics"]
             if or_printed and complete and all(name.startswith("sys/") for name, _ in found):
@@ -176,18 +175,14 @@ class SeriesCache:
             return RunSeries(series=series, complete=complete, truncated=run.truncated)
 
     def _read_more(self, topic: str, run_id: str, run: _RunState) -> bool:
-        # The offsets are popped, so that if they are invalid, as a deleted topic's are, the next read starts over.
-        with BatchReader(topic, run_id=run_id, offsets=run.offsets.pop(topic, None), settings=self._settings) as reader:
-            ends, deadline = reader.end_offsets(), time.monotonic() + READ_BUDGET_S
-
-            def is_behind() -> bool:
-                return any(offset < ends[number] for number, offset in reader.offsets.items())
-
-            while is_behind() and time.monotonic() < deadline:
-                for received in reader.poll(500, timeout=0.005):
-                    run.add_event(received.event)
-            run.offsets[topic] = reader.offsets
-            return not is_behind()
+        with self._index.copy(topic, run_id) as (stored, is_current):
+            deadline = time.monotonic() + READ_BUDGET_S
+            for position, event in stored.events(run.positions.get(topic, 0)):
+                run.add_event(event)
+                run.positions[topic] = position + 1
+                if time.monotonic() > deadline:
+                    return False
+        return is_current
 
 
 def _role(name: str) -> str | None:

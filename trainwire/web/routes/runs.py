@@ -16,13 +16,11 @@ from trainwire.remediation.actions.signing import MAX_REASON
 from trainwire.schemas import Action
 from trainwire.web.access import READ, Approver
 from trainwire.web.backend import Backend, BackendDep
-from trainwire.web.models import NOT_FOUND, FilterDep, NameQuery, RequestBody, Text, documented
+from trainwire.web.models import NOT_FOUND, FilterDep, NameQuery, RequestBody, RunId, Text, documented
 from trainwire.web.series import RunSeries
 from trainwire.web.timeline import TimelineEntry, timeline
 
 router = APIRouter()
-
-RunId = Annotated[str, Query(min_length=1, max_length=2000)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -33,6 +33,7 @@ BENCHMARKS = {
     "stream_speed": Benchmark(),
     "start_time": Benchmark(),
     "api_latency": Benchmark(),
+    "one_run": Benchmark(),
     "live_runs": Benchmark(),
     "code_extraction": Benchmark((f"speed {LIBRARIES}", f"defaults {LIBRARIES}")),
     "detector_delays": Benchmark(),

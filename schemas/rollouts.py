@@ -68,6 +68,8 @@ class Sample(Event):
     run_id: str = ""
     agent_id: str | None = None  # the one agent that may take it
     whitelist: list[str] | None = None  # the agents that may learn from it; None is all
+    group_id: str | None = None  # shared by the attempts at one sample, each of which is a Sample
+    group_size: int = 1  # how many they are
     ref: str | None = None  # only on the wire: the whole event, which is too large for Kafka, is this blob
 
     @property

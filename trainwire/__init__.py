@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from trainwire.agents.client import AgentAdapter, LocalAgentClient
-    from trainwire.agents.server import Result, TrainerServer
+    from trainwire.agents.results import Group, Result
+    from trainwire.agents.server import TrainerServer
     from trainwire.errors import TrainwireError
     from trainwire.files.jsonl import write_jsonl
     from trainwire.kafka.consumer import replay, subscribe
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AgentAdapter",
     "Controls",
+    "Group",
     "LocalAgentClient",
     "LogHandler",
     "Result",
@@ -36,9 +38,10 @@ __all__ = [
 _MODULES = {
     "AgentAdapter": "agents.client",
     "Controls": "sdk.controls",
+    "Group": "agents.results",
     "LocalAgentClient": "agents.client",
     "LogHandler": "sdk.handler",
-    "Result": "agents.server",
+    "Result": "agents.results",
     "Run": "sdk.run",
     "Sample": "schemas",
     "TrainerServer": "agents.server",

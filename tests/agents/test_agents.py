@@ -99,6 +99,41 @@ def test_the_first_result_for_a_sample_counts(anywhere, serve):
     assert [result.trajectory.agent_id for result in server.get_results_batch()] == ["second"]
 
 
+def test_a_group_comes_once_when_each_attempt_has_a_result_or_has_failed(anywhere, serve):
+    server = serve(max_attempts=1)
+    server.put_samples(samples(1, 2), group_size=3)
+    server.put_samples(samples(3))
+    taken = list(iter(server.get_sample, None))
+    assert [sample.sample_id for sample in taken] == ["1/0", "1/1", "1/2", "2/0", "2/1", "2/2", "3"]
+    assert [sample.payload["state"]["t"] for sample in taken] == [1, 1, 1, 2, 2, 2, 3]
+
+    def groups_after(*names):
+        for name in names:
+            server.put_result(Result(name, Trajectory()))
+        return [(g.group_id, [r.sample_id for r in g.results], g.failed) for g in server.get_groups_batch()]
+
+    assert groups_after("2/2", "1/0", "2/0", "1/2") == []
+    assert groups_after("2/1", "3") == [("2", ["2/0", "2/1", "2/2"], []), ("3", ["3"], [])]
+    server.release_sample("1/1")
+    assert groups_after() == [("1", ["1/0", "1/2"], ["1/1"])]
+    assert (groups_after("1/1", "2/1"), server.get_results_batch()) == ([], [])
+    with pytest.raises(TrainwireError, match="both a group_id and a group_size"):
+        server.put_samples([Sample(sample_id="4", payload={}, group_id="mine")])
+
+
+def test_a_restarted_trainer_gets_the_groups_that_several_agents_played(trainwire_stack, serve, run_id, stored):
+    with TrainerServer(run_id) as first:
+        first.put_samples(samples(1, 2), group_size=4)
+    agents = [client(name, serve(run_id)) for name in "ab"]
+    assert all(agents[turn % 2].run_once(timeout=30) for turn in range(7))
+    second = serve(run_id)
+    groups = second.get_groups_batch()
+    assert [len(group.results) for group in groups] == [4] and agents[1].run_once(timeout=30)
+    groups += second.get_groups_batch()
+    assert sorted((group.group_id, len(group.results)) for group in groups) == [("1", 4), ("2", 4)]
+    assert sorted(trajectory.group_id for trajectory in stored("trajectories")) == [*"11112222"]
+
+
 def test_the_sample_of_a_killed_agent_is_delivered_again_and_counts_once(trainwire_stack, serve, job, run_id, stored):
     server = serve(run_id)
     server.put_samples(samples(1, 2, 3))

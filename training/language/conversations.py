@@ -40,9 +40,12 @@ class Turn:
     calls: list[dict[str, Any]] = field(default_factory=list)
     reasoning: str = ""
     extra: dict[str, Any] = field(default_factory=dict)  # such as `name` and `tool_call_id`
+    parts: list[str] = field(default_factory=list)  # the texts that `content` joins, if there were several
 
-    def message(self) -> dict[str, Any]:
-        message = self.extra | {"role": self.role, "content": self.content}
+    def message(self, in_parts: bool) -> dict[str, Any]:
+        message: dict[str, Any] = self.extra | {"role": self.role, "content": self.content}
+        if in_parts and self.parts and self.content == "\n".join(self.parts):  # not once a marker has replaced it
+            message["content"] = [{"type": "text", "text": part} for part in self.parts]
         if self.reasoning:
             message |= dict.fromkeys(REASONING, self.reasoning)
         return message | ({"tool_calls": self.calls} if self.calls else {})
@@ -100,6 +103,15 @@ def read_tools(value: Any, name: str) -> list[dict[str, Any]]:
     return tools
 
 
+def is_message(value: Any) -> bool:
+    """An agent's state may have a `role` of another kind, such as a player's in a game."""
+    return (
+        isinstance(value, dict)
+        and str(value.get("role", value.get("from"))).lower() in _ROLES
+        and not value.keys().isdisjoint(("content", "value", "tool_calls", "function_call"))
+    )
+
+
 def read_history(value: Any, name: str, ignored: Collection[str]) -> list[Turn]:
     """Messages, or pairs of a prompt and its answer. As in LLaMA-Factory, the answers are learned too."""
     value = parsed(value, name)
@@ -154,6 +166,8 @@ def _turns(message: Mapping[str, Any], origin: str, learned: bool) -> list[Turn]
     elif role == "tool" and isinstance(content, dict | list):
         content = json.dumps(content, ensure_ascii=False, default=str)
     turn.content = read_text(content, place)
+    if isinstance(content, list) and len(content) > 1:
+        turn.parts = [read_text([block], place) for block in content]
     if turn.role != "assistant" and (turn.calls or turn.reasoning):
         raise BadExample(f"{origin} has tool_calls or reasoning, and its role is {named!r}, not assistant")
     turn.learned = _is_learned(message, turn, learned)
@@ -223,7 +237,7 @@ class RenderedChat:
         if not tokenizer.chat_template:
             raise BadExample("the model has no chat template: use an instruct model, or plain prompts and completions")
         self._tokenizer, self._turns, self._options = tokenizer, turns, options
-        self._text_arguments = False
+        self._text_arguments = self._in_parts = False
         try:
             self.text = self._render(turns)
         except BadExample as error:
@@ -231,6 +245,8 @@ class RenderedChat:
                 raise
             self._text_arguments = True  # some templates, such as DeepSeek-V3's, take them only as OpenAI writes them
             self.text = self._render(turns)
+        if any(turn.parts for turn in turns):
+            self._keep_parts()
         self._check_nothing_is_dropped()
 
     def replies(self) -> list[Span]:
@@ -243,6 +259,18 @@ class RenderedChat:
         if not (first or self._options.keys() & {"tools", "documents"}):
             return 0
         return len(_shared_start(self.text, self._render(self._marked(first))))
+
+    def _keep_parts(self) -> None:
+        """A template that takes content parts joins them in its own way. Others fail, drop them or print the list."""
+        probe = [replace(t, content=f"{MARKER}\n{MARKER}", parts=[MARKER] * 2) if t.parts else t for t in self._turns]
+        expected = self._render(probe).count(MARKER)
+        self._in_parts = True
+        try:
+            text = self._render(probe)
+        except BadExample:
+            text = ""
+        self._in_parts = text.count(MARKER) == expected and not re.search(rf"""['"]{MARKER}['"]""", text)
+        self.text = self._render(self._turns)
 
     def _check_nothing_is_dropped(self) -> None:
         """A template ignores what it does not support. So each part is replaced by a marker, and looked for."""
@@ -327,7 +355,7 @@ class RenderedChat:
         try:
             if self._text_arguments:
                 turns = [replace(turn, calls=[*map(_with_text_arguments, turn.calls)]) for turn in turns]
-            messages = [turn.message() for turn in turns]
+            messages = [turn.message(self._in_parts) for turn in turns]
             return str(
                 self._tokenizer.apply_chat_template(
                     messages, tokenize=False, add_generation_prompt=prompting, **options

@@ -107,6 +107,13 @@ class ExampleEncoder:
                 sequences.append(TokenSequence(ids[window], learned))
         return sequences
 
+    def is_example(self, row: Mapping[str, Any]) -> bool:
+        try:
+            self.encode(row)
+        except BadExample:
+            return False
+        return True
+
     def _tokens(self, row: dict[str, Any]) -> _Marked:
         chosen = self._settings.prompt_field, self._settings.completion_field
         prompt = _first(row, [chosen[0].lower()] if chosen[0] else PROMPTS)

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import quote
 
-from trainwire.agents.server import Result, TrainerServer
+from trainwire.agents.results import Result
+from trainwire.agents.server import TrainerServer
 from trainwire.common.atomic import atomic_directory, remove_directory
 from trainwire.errors import TrainwireError
 from trainwire.schemas import Sample, Trajectory, TrajectoryStep
@@ -118,6 +119,7 @@ class LocalAgentClient:
             run_id=self.server.run_id,
             trajectory_id=sample.sample_id,
             sample_id=sample.sample_id,
+            group_id=sample.group_id or trajectory.group_id,
             agent_id=self.agent_id,
             policy_version=trajectory.policy_version or self.stats["updates"],
             trace=trajectory.trace or [*calls, {"id": "result", "after": [calls[-1]["id"]]}],

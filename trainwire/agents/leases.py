@@ -35,6 +35,10 @@ class LeaseTable:
         if sample.sample_id not in self.done:
             self._samples.setdefault(sample.sample_id, sample)
 
+    def group_of(self, sample_id: str) -> str | None:
+        """Known from when the sample is added until it is done."""
+        return self._samples[sample_id].group_id if sample_id in self._samples else None
+
     def finish(self, sample_id: str) -> None:
         self.done.add(sample_id)
         self._samples.pop(sample_id, None)

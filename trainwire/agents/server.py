@@ -6,13 +6,13 @@ import random
 import threading
 import time
 import uuid
-from collections import deque
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Any, Literal, TypeVar
 
 from trainwire.agents.leases import LeaseTable
+from trainwire.agents.results import Group, Result, ResultQueue
 from trainwire.agents.stores import EventStore, KafkaEventStore, MemoryEventStore, as_stored
 from trainwire.common import process_hooks
 from trainwire.common.console import warn, warn_once
@@ -23,14 +23,6 @@ from trainwire.settings import Settings
 
 T = TypeVar("T")
 SPREAD = 32  # agents that have collided choose among this many samples
-
-
-@dataclass(frozen=True)
-class Result:
-    """An agent's trajectory for a sample."""
-
-    sample_id: str
-    trajectory: Trajectory
 
 
 class TrainerServer:
@@ -78,8 +70,13 @@ class TrainerServer:
             raise TrainwireError(f"the whitelist is a list of agent ids: write [{agents!r}]")
         self._whitelist = None if agents is None else frozenset(agents)
 
-    def put_samples(self, batch: Iterable[Sample]) -> None:
-        """An id names one piece of work in a run: putting it again, as a restarted trainer does, adds nothing."""
+    def put_samples(self, batch: Iterable[Sample], *, group_size: int = 1) -> None:
+        """An id names one piece of work in a run: putting it again, as a restarted trainer does, adds nothing.
+
+        With a `group_size` above 1, each is handed out that many times, as `ID/0`, `ID/1` and so on.
+        """
+        if not isinstance(group_size, int) or group_size < 1:
+            raise TrainwireError(f"group_size must be a whole number of at least 1, not {group_size!r}")
         samples = []
         for sample in batch:
             if not isinstance(sample, Sample):
@@ -87,13 +84,12 @@ class TrainerServer:
             allowed = sample.whitelist
             if self._whitelist is not None:
                 allowed = sorted(self._whitelist if allowed is None else self._whitelist.intersection(allowed))
-            samples.append(as_stored(replace(sample, run_id=self.run_id, whitelist=allowed)))
+            samples += _attempts(as_stored(replace(sample, run_id=self.run_id, whitelist=allowed)), group_size)
         with self._lock:
             if any(sample.sample_id in self._table.done for sample in samples):
                 warn_once((self.run_id, "again"), f"some samples of {self.run_id} are done already, and are not redone")
             self._open().write(samples)
-            for sample in samples:  # read back, they would lose their order among the partitions
-                self._table.add(sample)
+            self._add(samples)  # read back, they would lose their order among the partitions
 
     def get_sample(self, timeout: float = 0.0, *, agent_id: str | None = None) -> Sample | None:
         """Take a sample that is for any agent, or for `agent_id`. None if there is none within `timeout` seconds."""
@@ -116,7 +112,7 @@ class TrainerServer:
         # With equal ids, a repeat lands behind the first in its partition, and every reader drops the same one.
         trajectory = as_stored(replace(trajectory, run_id=self.run_id, trajectory_id=name, sample_id=name))
         with self._lock:
-            self._open().write([trajectory])
+            self._open().write([replace(trajectory, group_id=self._table.group_of(name) or trajectory.group_id)])
             # Only now: a crash between the two repeats the work, and in the other order would lose it.
             self._open().write([self._claim("done", name, self._table.attempts(name))])
             self._held.pop(name, None)
@@ -124,9 +120,13 @@ class TrainerServer:
 
     def get_results_batch(self, max_items: int | None = None, timeout: float = 0.0) -> list[Result]:
         """The run's results that this server has not returned yet. Waits up to `timeout` seconds for the first."""
-        if max_items is not None and max_items < 1:
-            raise TrainwireError(f"max_items must be at least 1, not {max_items}")
+        _check_limit(max_items)
         return self._wait_for(lambda: self._gather(max_items), timeout)
+
+    def get_groups_batch(self, max_items: int | None = None, timeout: float = 0.0) -> list[Group]:
+        """Like `get_results_batch`, but a group comes whole, once each of its attempts has a result or has failed."""
+        _check_limit(max_items)
+        return self._wait_for(lambda: self._gather_groups(max_items), timeout)
 
     def failed_samples(self) -> list[str]:
         """The ids of the samples that have used up their attempts."""
@@ -172,8 +172,7 @@ class TrainerServer:
         self._table = LeaseTable(self._max_attempts)
         self._caught_up = self._renewing = False
         self._held: dict[str, tuple[int, threading.Thread]] = {}  # the attempt, and who works on it
-        self._results: deque[Result] = deque()
-        self._returned: set[str] = set()
+        self._results = ResultQueue()
         process_hooks.call_after_fork(self)
 
     def _open(self) -> EventStore:
@@ -202,8 +201,7 @@ class TrainerServer:
             if not free:
                 if not (arrived := self._open().read("samples")):
                     return None
-                for sample in arrived:
-                    self._table.add(sample)
+                self._add(arrived)
                 continue
             sample = self._random.choice(free)
             attempt = self._table.attempts(sample.sample_id) + 1
@@ -217,6 +215,11 @@ class TrainerServer:
                     threading.Thread(target=self._renew, name="trainwire-leases", daemon=True).start()
                 return as_stored(sample)  # type: ignore[no-any-return]  # the agent may change its copy
             choices = SPREAD
+
+    def _add(self, samples: Iterable[Sample]) -> None:
+        for sample in samples:
+            self._table.add(sample)
+            self._results.expect(sample)
 
     def _read_claims(self) -> None:
         while claims := self._open().read("claims"):
@@ -242,15 +245,26 @@ class TrainerServer:
                     warn(f"another agent may be given this one's samples: {error}")
 
     def _gather(self, max_items: int | None) -> list[Result]:
-        while max_items is None or len(self._results) < max_items:
-            if not (arrived := self._open().read("trajectories")):
-                break
-            for trajectory in arrived:
-                if trajectory.sample_id is not None and trajectory.sample_id not in self._returned:
-                    self._returned.add(trajectory.sample_id)
-                    self._table.finish(trajectory.sample_id)
-                    self._results.append(Result(trajectory.sample_id, trajectory))
-        return [self._results.popleft() for _ in range(min(len(self._results), max_items or len(self._results)))]
+        while (max_items is None or len(self._results) < max_items) and self._read_results():
+            pass
+        return self._results.take_results(max_items)
+
+    def _gather_groups(self, max_items: int | None) -> list[Group]:
+        while arrived := self._open().read("samples"):
+            self._add(arrived)
+        self._read_claims()
+        failed = set(self._table.failed())  # before the results are read, so that none of theirs is missed
+        while self._read_results():
+            pass
+        return self._results.take_groups(max_items, failed)
+
+    def _read_results(self) -> bool:
+        arrived = self._open().read("trajectories")
+        for trajectory in arrived:
+            if trajectory.sample_id is not None:
+                self._table.finish(trajectory.sample_id)
+                self._results.add(trajectory)
+        return bool(arrived)
 
     def _claim(self, kind: Literal["take", "renew", "release", "done"], sample_id: str, attempt: int) -> Claim:
         return Claim(
@@ -262,3 +276,17 @@ class TrainerServer:
             attempt=attempt,
             lease=self._lease,
         )
+
+
+def _attempts(sample: Sample, count: int) -> list[Sample]:
+    name = sample.sample_id
+    if count == 1:
+        if (sample.group_id is None) != (sample.group_size < 2):
+            raise TrainwireError(f"the sample {name!r} needs both a group_id and a group_size above 1, or neither")
+        return [sample]
+    return [replace(sample, sample_id=f"{name}/{number}", group_id=name, group_size=count) for number in range(count)]
+
+
+def _check_limit(max_items: int | None) -> None:
+    if max_items is not None and max_items < 1:
+        raise TrainwireError(f"max_items must be at least 1, not {max_items}")

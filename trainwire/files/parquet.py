@@ -19,7 +19,11 @@ from trainwire.schemas import Sample, Trajectory
 GROUP_BYTES = 32 << 20  # bounds the memory of the writer, and of every reader
 JSON_FIELDS = ("steps", "sampling", "metadata", "trace", "payload")
 _COLUMN = {"name": pa.string(), "dtype": pa.string(), "shape": pa.list_(pa.int64()), "data": pa.large_binary()}
-_TYPES = {"policy_version": pa.int64(), "whitelist": pa.list_(pa.string()), "columns": pa.list_(pa.struct(_COLUMN))}
+_TYPES = {
+    **dict.fromkeys(("policy_version", "group_size"), pa.int64()),
+    "whitelist": pa.list_(pa.string()),
+    "columns": pa.list_(pa.struct(_COLUMN)),
+}
 
 
 def write(path: Path, kind: type[Sample | Trajectory], events: Iterable[Sample | Trajectory]) -> int:

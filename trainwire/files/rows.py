@@ -13,7 +13,7 @@ from trainwire.schemas.events import derive_id
 
 FORMAT = 1
 _TYPES: dict[str, type] = {
-    "policy_version": int,
+    **dict.fromkeys(["policy_version", "group_size"], int),
     **dict.fromkeys(["steps", "trace", "whitelist"], list),
     **dict.fromkeys(["columns", "sampling", "metadata", "payload"], dict),
 }

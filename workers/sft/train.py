@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, Literal
 
@@ -26,6 +25,7 @@ from trainwire.training.settings import setting
 from trainwire.training.sft import Epochs, ExampleSource, SFTSettings
 from trainwire.workers.offline import ReplayDataset
 from trainwire.workers.reporting import Reporter
+from trainwire.workers.sft.steps import rows_of_steps
 from trainwire.workers.sft.stream import PolicyPublisher, SampleStream, StreamSettings
 
 MAX_HELD_OUT = 1000
@@ -48,8 +48,11 @@ class TrainSFTSettings(_Tuning):
 
     data: tuple[Path, ...] = setting((), "files of examples: JSONL, JSON, Parquet or CSV")
     from_run: str | None = setting(None, "replay this run's events, in place of --data")
-    topic: Literal["samples", "trajectories"] = setting("samples", "which of its events")
+    topic: Literal["samples", "trajectories"] | None = setting(
+        None, "which of its events (default: its samples if they are examples, or else its trajectories)"
+    )
     min_return: float | None = setting(None, "learn only from trajectories whose rewards add up to this or more")
+    join_steps: bool = setting(False, "a trajectory's steps are one conversation, as for an agent that remembers them")
     epochs: int | None = setting(
         None, "passes over the examples (default: 1, or as many as --max-steps takes)", minimum=1
     )
@@ -70,14 +73,13 @@ class SFTWorkerSettings(_Tuning):
 
 
 def train(settings: TrainSFTSettings, reporter: Reporter) -> dict[str, Any]:
-    tuner, model = _Tuner(settings, reporter), settings.base.model
+    tuner, model = _Tuner(settings, reporter, settings.join_steps), settings.base.model
     if settings.from_run is not None:
-        rows = from_replay(settings.topic, settings.from_run, model, settings.min_return)
-        examples = tuner.encode(rows, f"the {settings.topic} of the run {settings.from_run!r}")
+        examples = _encode_run(tuner, settings, settings.from_run)
     else:
         examples = []
         for path in settings.data:
-            examples += tuner.encode(from_file(path, model, settings.min_return), path)
+            examples += tuner.encode(from_file(path, model, settings.min_return, settings.join_steps), path)
     if not settings.eval_data:
         examples, tuner.held_out = _split(examples, settings.eval_fraction)
     sequences = [tokens for example in examples for tokens in example]
@@ -102,7 +104,7 @@ def work(settings: SFTWorkerSettings, reporter: Reporter) -> dict[str, Any]:
 class _Tuner:
     """The weights are loaded last, so that a mistake in the data or the settings costs no download."""
 
-    def __init__(self, settings: _Tuning, reporter: Reporter) -> None:
+    def __init__(self, settings: _Tuning, reporter: Reporter, join_steps: bool = False) -> None:
         self._settings, self._reporter = settings, reporter
         causal_lm.check_replaceable(reporter.output)
         open_accelerator(settings.loop.devices)  # joins the ranks, and reports a missing device early
@@ -110,7 +112,7 @@ class _Tuner:
         positions = getattr(config, "max_position_embeddings", None)
         self.encoder = ExampleEncoder(self._tokenizer, settings.examples, config.vocab_size, positions)
         path = settings.eval_data
-        self.held_out = self.encode(from_file(path, settings.base.model), path) if path else []
+        self.held_out = self.encode(from_file(path, settings.base.model, None, join_steps), path) if path else []
 
     def encode(self, rows: Rows, origin: object) -> list[list[TokenSequence]]:
         examples, too_long = [], self.encoder.too_long
@@ -150,6 +152,24 @@ class _Tuner:
         return {"checkpoint": written.pop("model", None), **written, "metrics": metrics}
 
 
+def _encode_run(tuner: _Tuner, settings: TrainSFTSettings, run_id: str) -> list[list[TokenSequence]]:
+    def replay(topic: Kind) -> Rows:
+        return from_replay(topic, run_id, settings.base.model, settings.min_return, settings.join_steps)
+
+    topic = settings.topic or ("trajectories" if settings.min_return is not None or settings.join_steps else "samples")
+    rows = replay(topic)
+    if settings.topic is None and topic == "samples":
+        first = list(islice(rows, 1))
+        rows = chain(first, rows)
+        # An agent's samples are tasks, with no answer to learn.
+        if not (first and tuner.encoder.is_example(first[0][1])):
+            played = replay("trajectories")
+            if first := list(islice(played, 1)):
+                topic, rows = "trajectories", chain(first, played)
+    _log.info("learning from the %s of %s", topic, run_id)
+    return tuner.encode(rows, f"the {topic} of the run {run_id!r}")
+
+
 def _split(
     examples: list[list[TokenSequence]], fraction: float
 ) -> tuple[list[list[TokenSequence]], list[list[TokenSequence]]]:
@@ -168,12 +188,12 @@ def _digest(sequences: Sequence[TokenSequence]) -> str:
     return digest.hexdigest()[:16]
 
 
-def from_file(path: Path, model: str, min_return: float | None = None) -> Rows:
+def from_file(path: Path, model: str, min_return: float | None = None, join_steps: bool = False) -> Rows:
     rows = read_rows(path)
     if (first := next(rows, None)) is None:
         return
     if topic := _exported_topic(first[1]):
-        yield from _from_events(read_events(path, topic), f"{path}, ", model, min_return)
+        yield from _from_events(read_events(path, topic), f"{path}, ", model, min_return, join_steps)
     elif min_return is not None:
         raise TrainwireError(f"--min-return chooses among trajectories, and {path} holds none")
     elif ".parquet" in path.suffixes:
@@ -182,9 +202,11 @@ def from_file(path: Path, model: str, min_return: float | None = None) -> Rows:
         yield from chain([first], rows)
 
 
-def from_replay(topic: Kind, run_id: str, model: str, min_return: float | None = None) -> Rows:
+def from_replay(
+    topic: Kind, run_id: str, model: str, min_return: float | None = None, join_steps: bool = False
+) -> Rows:
     replay = ReplayDataset(topic, run_id=run_id, transform=None)
-    return _from_events((replay[index] for index in range(len(replay))), "", model, min_return)
+    return _from_events((replay[index] for index in range(len(replay))), "", model, min_return, join_steps)
 
 
 def _exported_topic(row: Mapping[str, Any]) -> Kind | None:
@@ -196,7 +218,9 @@ def _exported_topic(row: Mapping[str, Any]) -> Kind | None:
     return "trajectories" if row.keys() & {"steps", "columns"} and fits(Trajectory) else None
 
 
-def _from_events(events: Iterable[Sample | Trajectory], origin: str, model: str, min_return: float | None) -> Rows:
+def _from_events(
+    events: Iterable[Sample | Trajectory], origin: str, model: str, min_return: float | None, join_steps: bool
+) -> Rows:
     tokenizers, returns = {None, model}, []
     for event in events:
         if isinstance(event, Sample):
@@ -221,10 +245,7 @@ def _from_events(events: Iterable[Sample | Trajectory], origin: str, model: str,
         elif not event.steps:
             raise TrainwireError(f"{place} has neither token_ids nor steps; `train clone` learns from Gymnasium's")
         else:
-            for number, step in enumerate(event.steps, 1):
-                if not step.info.get("fallback"):
-                    row = {"prompt": _as_text(step.state), "completion": _as_text(step.action)}
-                    yield f"{place}, step {number}", row
+            yield from ((f"{place}, {steps}", row) for steps, row in rows_of_steps(event.steps, join_steps))
     if min_return is not None and returns:
         kept = sum(total >= min_return for total in returns)
         _log.info("%d of %d trajectories have a return of %g or more", kept, len(returns), min_return)
@@ -252,7 +273,3 @@ def _without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value
-
-
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

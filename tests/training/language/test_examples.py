@@ -215,6 +215,16 @@ def test_each_part_of_a_prompt_is_shown_once(tokenizer, row, prompt):
     assert shown(tokenizer, row | {"response": " x"}) == f"{prompt} x{END}"
 
 
+@pytest.mark.parametrize(("name", "between"), [("qwen3_vl", ""), ("gemma3", ""), ("qwen2_5", "\n"), ("qwen3", "\n")])
+def test_content_parts_are_joined_by_a_template_that_takes_them_or_else_by_a_line_break(template, name, between):
+    def row(content):
+        return {"messages": [user(content("ab")), reply(content("cd")), user("e"), reply(content("fg"))]}
+
+    in_parts, tokenizer = row(lambda texts: [{"type": "text", "text": text} for text in texts]), template(name)
+    assert shown(tokenizer, in_parts) == shown(tokenizer, row(between.join))
+    assert learnt(tokenizer, in_parts) == learnt(tokenizer, row(between.join))
+
+
 def test_reasoning_is_learned_and_a_rows_template_variables_are_used(template):
     assert "Hmm" in learnt(template("qwen3"), {"messages": [user("a"), reply("b", thinking="Hmm")]})
     row = {"messages": [user("a"), reply("b")], "chat_template_kwargs": {"enable_thinking": False}}
@@ -280,6 +290,68 @@ def test_a_call_in_parquet_does_not_get_other_calls_arguments(template, tmp_path
     pyarrow.parquet.write_table(table, tmp_path / "calls.parquet")
     for (_, row), call in zip(from_file(tmp_path / "calls.parquet", "model"), calls, strict=True):
         assert json.dumps(call) in learnt(template("qwen2_5"), row)
+
+
+def played(tmp_path, steps, join=False):
+    write_events(tmp_path / "t.jsonl", "trajectories", [Trajectory(steps=[TrajectoryStep(*step) for step in steps])])
+    return [row for _, row in from_file(tmp_path / "t.jsonl", "model", None, join)]
+
+
+TOOLS, (SYSTEM, ASKED, CALLED, RESULT, ANSWERED) = TOOL_ROWS["openai"].values()
+AS_DUMPED = {"refusal": None, "annotations": [], "audio": None, "function_call": None}  # by OpenAI's client
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [
+            (
+                {"model": "m", "messages": [SYSTEM, ASKED], "tools": TOOLS},
+                {"choices": [{"message": CALLED | AS_DUMPED}]},
+            ),
+            ({"model": "m", "messages": [SYSTEM, ASKED, CALLED, RESULT], "tools": TOOLS}, ANSWERED | AS_DUMPED),
+        ],
+        [({"messages": [SYSTEM, ASKED], "tools": TOOLS}, {"tool_calls": CALLED["tool_calls"]}), (RESULT, "Very.")],
+        [({"messages": [SYSTEM, ASKED], "tools": TOOLS}, [CALLED, RESULT, ANSWERED])],
+    ],
+    ids=["requests and responses", "only what is new", "one step"],
+)
+def test_an_agents_steps_are_the_conversation_that_it_had(template, tmp_path, steps):
+    qwen, (row,) = template("qwen2_5"), played(tmp_path, steps)
+    assert (shown(qwen, row), learnt(qwen, row)) == (
+        shown(qwen, TOOL_ROWS["openai"]),
+        learnt(qwen, TOOL_ROWS["openai"]),
+    )
+
+
+def test_only_the_agents_own_usable_replies_are_learned_each_once_after_what_it_saw(tokenizer, tmp_path):
+    start = [user("1+1"), reply("Example"), user("2+2")]
+    again = [*start, reply("???"), user("Again")]
+    steps = [
+        (start, "???", 0, False, {"fallback": True}),
+        (again, "Four"),
+        ([*again, reply("Four"), user("3+3")], ""),
+        ([user("Summary"), reply("Four"), user("4+4")], "Eight"),
+    ]
+    first, second = played(tmp_path, steps)
+    assert (learnt(tokenizer, first), learnt(tokenizer, second)) == (f"Four{END}", f"Eight{END}")
+    assert "???" in shown(tokenizer, first) and "2+2" not in shown(tokenizer, second)
+
+
+def test_plain_steps_are_one_conversation_only_if_asked(tokenizer, tmp_path):
+    steps = [({"role": "wolf"}, "Hide"), ("Night", {"eat": 1})]
+    assert [row["prompt"] for row in played(tmp_path, steps)] == ['{"role": "wolf"}', "Night"]
+    (row,) = played(tmp_path, steps, join=True)
+    messages = [user('{"role": "wolf"}'), reply("Hide"), user("Night"), reply('{"eat": 1}')]
+    assert shown(tokenizer, row) == tokenizer.apply_chat_template(messages, tokenize=False).rstrip()
+    assert learnt(tokenizer, row) == f'Hide{END}{{"eat": 1}}{END}'
+
+
+def test_the_reasoning_of_each_step_is_learned(template, tmp_path):
+    one, two = reply("A", reasoning_content="First"), reply("<think>\nSecond\n</think>\n\nB")
+    rows = played(tmp_path, [([user("a")], one), ([user("a"), reply("A"), user("b")], two)])
+    expected = [f"<think>\n{thought}\n</think>\n\n{text}{END}" for thought, text in (("First", "A"), ("Second", "B"))]
+    assert [learnt(template("qwen3"), row) for row in rows] == expected
 
 
 def test_a_trajectorys_turns_stay_apart_and_an_unusable_reply_is_not_imitated(tmp_path):

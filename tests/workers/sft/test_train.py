@@ -5,7 +5,7 @@ import torch
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from trainwire import write_jsonl
+from trainwire import Result, Sample, TrainerServer, write_jsonl
 from trainwire.cli.main import main
 from trainwire.rollouts import EventWriter
 from trainwire.schemas import Trajectory, TrajectoryStep
@@ -87,6 +87,18 @@ def test_a_replay_of_samples_or_of_token_ids_trains_as_the_file_does(
         for name in ("exported.jsonl", "exported.parquet"):
             assert main(["export", topic, name, "--run", run_id]) == 0
             assert command(*words, "--data", name)["metrics"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_run_whose_samples_are_tasks_is_learned_from_its_trajectories(
+    command, tiny_model, write_rows, trainwire_stack, run_id
+):
+    with TrainerServer(run_id) as server:
+        server.put_samples([Sample(sample_id="a", payload={"prompt": "2+2"})])
+        words = ["train", "sft", "--model", tiny_model]
+        assert "the sample 'a': expected the fields" in command(*words, "--from-run", run_id, fails=True)
+        server.put_result(Result("a", Trajectory(steps=[TrajectoryStep("2+2", "4")])))
+    expected = command(*words, "--data", write_rows([{"prompt": "2+2", "completion": "4"}]))["metrics"]
+    assert command(*words, "--from-run", run_id)["metrics"] == expected
 
 
 def test_an_agents_best_steps_are_examples(command, tiny_model, write_rows):

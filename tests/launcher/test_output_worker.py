@@ -1,5 +1,6 @@
 """A worker that lags keeps the order of what it is given."""
 
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -20,3 +21,13 @@ def test_a_call_comes_after_all_earlier_lines_and_before_all_later_ones(earlier)
     worker.finish(lambda: seen.append("over"))
     assert seen[earlier:] == ["saved", "loss nan", "done", "over"]
     assert not warnings
+
+
+def test_a_call_that_someone_waits_for_is_not_delayed():
+    worker = OutputWorker("diagnosis", SimpleNamespace(), 3600, [])
+    worker.start()
+    for done in (threading.Event(), threading.Event()):
+        worker.call(done.set)
+        worker.hurry()
+        assert done.wait(60)
+    worker.finish(lambda: None)

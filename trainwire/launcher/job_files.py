@@ -160,6 +160,7 @@ class JobFollower:
             note_progress()
             done = threading.Event()
             self._worker.call(partial(self._review, new, done))
+            self._worker.hurry()
             done.wait(WORKER_TIMEOUT_S)
             self._last_read = time.monotonic()
         for channel in self._channels.values() if is_last else ():
@@ -205,6 +206,7 @@ class JobFollower:
             done = threading.Event()
             self._worker.call(partial(self._diagnose, [self._held.popleft() for _ in range(count)], done))
             if self._held:
+                self._worker.hurry()
                 done.wait(WORKER_TIMEOUT_S)
         self._last_read = time.monotonic()
 

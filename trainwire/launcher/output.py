@@ -319,7 +319,7 @@ class OutputWorker:
         self._calls: deque[tuple[int, int, Callable[[], object]]] = deque()  # with its offset in the output, and size
         self._accepted = self._done = self._skipped_calls = 0  # bytes; each has one thread that writes it
         self._last_call: Callable[[], object] = lambda: None
-        self._ending = threading.Event()
+        self._ending, self._urgent = threading.Event(), threading.Event()
         self._last_step = 0.0
         self._skipped = 0
         self._failed = False
@@ -345,10 +345,15 @@ class OutputWorker:
         self._calls.append((self.buffer.received, size, call))
         self.buffer.arrived.set()
 
+    def hurry(self) -> None:
+        """Skip the delay once, as someone waits for a call."""
+        self._urgent.set()
+
     def finish(self, last_call: Callable[[], object]) -> None:
         """Deliver what is buffered, and then make the last call in the thread."""
         self._last_call, self._last_step = last_call, time.monotonic()
         self._ending.set()
+        self._urgent.set()
         self.buffer.arrived.set()
         while self._thread.is_alive() and time.monotonic() - self._last_step < WORKER_TIMEOUT_S:
             self._thread.join(0.5)
@@ -365,8 +370,9 @@ class OutputWorker:
             while not self._ending.is_set() or self.buffer or self._calls:
                 if not (self._ending.is_set() or self.buffer or self._calls):
                     self.buffer.arrived.wait()
-                if len(self.buffer) < BATCH:
-                    self._ending.wait(self._delay)
+                if len(self.buffer) < BATCH and not self._ending.is_set():
+                    self._urgent.wait(self._delay)
+                self._urgent.clear()
                 self.buffer.arrived.clear()
                 with self._guard():
                     self._step()

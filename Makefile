@@ -9,9 +9,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/installed
 	$(BIN)/trainwire demo
 
-# Much of a test is waiting for servers. Each of the two workers starts a stack of its own.
+# Much of a test is waiting for servers. Two of the three workers start a stack: see tests/conftest.py.
 test: .venv/installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 # Every path that uses CUDA, with no network and no servers. DEVICE=cpu runs them with no GPU.
 DEVICE ?= cuda

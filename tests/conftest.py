@@ -1,5 +1,7 @@
 """No test sees the developer's own Trainwire settings or home, and only those that ask see a broker."""
 
+import gc
+import itertools
 import math
 import os
 import re
@@ -17,6 +19,9 @@ import pytest
 import trainwire
 from trainwire.infra.testing import trainwire_stack  # noqa: F401
 
+SECOND_STACK = {"remediation", "sdk", "streams", "web"}  # about half of the time that tests spend on a shared stack
+HOMES = itertools.count()
+
 
 def pytest_configure(config):
     # A run in the background or under nohup ignores these, and the jobs that the tests signal would too.
@@ -29,15 +34,41 @@ def pytest_configure(config):
         patch.delenv(name)
     home = tempfile.mkdtemp(prefix="trainwire-tests-")
     patch.setenv("TRAINWIRE_HOME", home)
+    patch.setenv("OMP_NUM_THREADS", "1")  # on busy cores, torch's threads spin as they wait for each other
     config.add_cleanup(patch.undo)
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection(session):
+    """The libraries that are imported here stay, so the garbage collector need never visit their objects."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+        session.config.add_cleanup(gc.unfreeze)  # or extension modules report leaks at exit
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file runs in one worker. Those that use the shared stack go to two, so that no other starts one."""
+    on_stack = {item.path for item in items if "trainwire_stack" in item.fixturenames}
+    for item in items:
+        place = item.path.relative_to(Path(__file__).parent)
+        group = f"stack-{1 + (place.parts[0] in SECOND_STACK)}" if item.path in on_stack else str(place)
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(autouse=True)
 def _own_home(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         if "trainwire_stack" not in request.fixturenames:
-            patch.setenv("TRAINWIRE_HOME", str(tmp_path_factory.mktemp("home")))
+            # Not by `mktemp`, which lists all earlier folders to number the next.
+            home = tmp_path_factory.getbasetemp() / "homes" / str(next(HOMES))
+            home.mkdir(mode=0o700, parents=True)
+            patch.setenv("TRAINWIRE_HOME", str(home))
         yield
 
 

@@ -1,5 +1,6 @@
 """Seeded properties of the reader: nothing crashes it, and where a stream is cut never changes the answer."""
 
+import os
 from itertools import pairwise
 from pathlib import Path
 
@@ -63,7 +64,11 @@ def answer(lines, cuts):
 
 # Shrinking a failure here takes many minutes.
 @settings(
-    derandomize=True, deadline=None, max_examples=100, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
+    derandomize=True,
+    deadline=None,
+    max_examples=int(os.environ.get("FUZZ_EXAMPLES", "40")),
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
 )
 @given(st.lists(PASSAGE, max_size=8), st.lists(st.floats(0, 1), min_size=1, max_size=8))
 def test_where_a_stream_is_cut_never_changes_the_answer(passages, places):

@@ -42,7 +42,7 @@ class Turn:
     extra: dict[str, Any] = field(default_factory=dict)  # such as `name` and `tool_call_id`
     parts: list[str] = field(default_factory=list)  # the texts that `content` joins, if there were several
 
-    def message(self, in_parts: bool) -> dict[str, Any]:
+    def message(self, in_parts: bool = False) -> dict[str, Any]:
         message: dict[str, Any] = self.extra | {"role": self.role, "content": self.content}
         if in_parts and self.parts and self.content == "\n".join(self.parts):  # not once a marker has replaced it
             message["content"] = [{"type": "text", "text": part} for part in self.parts]

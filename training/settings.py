@@ -33,10 +33,14 @@ def setting(
     above: float | None = None,
     maximum: float | None = None,
     alias: str | None = None,
+    repeatable: bool = False,
 ) -> Any:
-    """A field with its help and bounds. The default may be `REQUIRED`. `alias` is a second flag and YAML key."""
+    """A field with its help and bounds. The default may be `REQUIRED`. `alias` is a second flag and YAML key.
+
+    The values of a `repeatable` flag add up when it is given again.
+    """
     metadata = {"help": help, "minimum": minimum, "above": above, "maximum": maximum, "alias": alias}
-    return dataclasses.field(default=default, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata | {"repeatable": repeatable})
 
 
 class _Option(NamedTuple):
@@ -61,6 +65,8 @@ def add_flags(parser: argparse.ArgumentParser, *classes: type) -> None:
     parser.add_argument("--config", type=Path, metavar="FILE", help="read settings from this YAML file; flags win")
     for option in (option for cls in classes for option in _options(cls)):
         shape: dict[str, Any] = {"nargs": "+" if option.many else None, "metavar": _metavar(option.kind)}
+        if option.metadata.get("repeatable"):
+            shape["action"] = "extend"
         if option.kind is bool:
             shape = {"action": argparse.BooleanOptionalAction}
         text = _help(option).replace("%", "%%")

@@ -14,6 +14,8 @@ from trainwire.training.settings import setting
 if TYPE_CHECKING:
     from torch import Tensor
 
+INDEX_KEY = "ticket"  # stored: the key of a rollout's index in its metadata
+
 
 @dataclass(frozen=True, kw_only=True)
 class PPOSettings:
@@ -47,7 +49,8 @@ class RolloutPlan:
     settings: Mapping[str, Any]  # JSON, from which an actor is made
     rollouts: int  # in the whole run
     batch: int  # rollouts for each update, with consecutive indices
-    steps_per_rollout: int = 1  # only scales the step that metrics are reported at
+    steps_per_rollout: int = 1  # these two only scale the step that metrics are reported at
+    rollouts_per_step: int = 1
     fixed: Mapping[str, Any] = field(default_factory=dict)  # JSON that must be the same when a run resumes
 
 
@@ -58,8 +61,9 @@ class Actor(Protocol):
         """Load a policy: `Learner.weights()` as safetensors."""
 
     def collect(self, indices: Sequence[int]) -> Iterable[Trajectory]:
-        """One rollout for each index, in order. The index can determine the task, the group and the seed.
+        """One rollout for each index, which can determine the task, the group and the seed.
 
+        They come in order, or else each has its index in its metadata, under `INDEX_KEY`.
         The worker fills in the run, the agent, the policy version and the rollout index.
         """
 

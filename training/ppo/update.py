@@ -23,6 +23,7 @@ MAX_LOG_RATIO = 20.0  # beyond about 88, exp overflows and the gradient is NaN
 BETAS = (0.9, 0.999)
 EPSILON = 1e-5
 MAX_IMPORTANCE_WEIGHT = 2.0
+ALWAYS_ZERO_IN_ONE_STEP = ("train/approx_kl", "train/clip_fraction")  # a detector would take them for a frozen policy
 
 
 def gae(
@@ -70,6 +71,7 @@ class PPOLoss:
     total: Tensor  # what to minimise
     policy: Tensor
     value: Tensor | None
+    kl: Tensor | None  # from the reference policy
     log_ratio: Tensor  # the rest is kept for `metrics`, and holds only the unmasked elements
     entropy: Tensor | None
     clip: float
@@ -81,6 +83,7 @@ class PPOLoss:
         found = {
             "policy_loss": self.policy,
             "value_loss": self.value,
+            "kl": self.kl,
             "entropy": None if self.entropy is None else _mean(self.entropy),
             "approx_kl": _mean(change - self.log_ratio),
             "clip_fraction": _mean((change.abs() > self.clip).float()),
@@ -96,10 +99,12 @@ def ppo_loss(
     values: Tensor | None = None,
     returns: Tensor | None = None,
     entropy: Tensor | None = None,
+    reference_log_probs: Tensor | None = None,
     mask: Tensor | None = None,
     clip: float = 0.2,
     value_coef: float = 0.5,
     entropy_coef: float = 0.0,
+    kl_coef: float = 0.0,
 ) -> PPOLoss:
     """The clipped objective, as a mean over the unmasked elements. All tensors have one shape, such as [B] or [B, T].
 
@@ -107,7 +112,7 @@ def ppo_loss(
     """
     if (values is None) != (returns is None):
         raise ValueError("give both values and returns, or neither")
-    given = (log_probs, old_log_probs, advantages, values, returns, entropy, mask)
+    given = (log_probs, old_log_probs, advantages, values, returns, entropy, reference_log_probs, mask)
     if len(shapes := {tensor.shape for tensor in given if tensor is not None}) > 1:
         raise ValueError(f"the loss's tensors must have one shape, not {sorted(map(tuple, shapes))}")
 
@@ -126,7 +131,13 @@ def ppo_loss(
         entropy = chosen(entropy)
         if entropy_coef:
             total = total.sub(_mean(entropy), alpha=entropy_coef)
-    return PPOLoss(total, policy, value, log_ratio, entropy, clip)
+    kl = None
+    if reference_log_probs is not None:
+        # Schulman's k3. With the ratio, its gradient is that of the divergence too.
+        gap = (chosen(reference_log_probs) - chosen(log_probs)).clamp(max=MAX_LOG_RATIO)
+        kl = _mean(ratio * (gap.expm1() - gap))
+        total = total.add(kl, alpha=kl_coef)
+    return PPOLoss(total, policy, value, kl, log_ratio, entropy, clip)
 
 
 def _mean(values: Tensor) -> Tensor:
@@ -159,8 +170,8 @@ class Optimizer(Protocol):
 class ClippedAdam:
     """`torch.optim.Adam` with gradient clipping."""
 
-    def __init__(self, parameters: list[Tensor]) -> None:
-        self._parameters, self._adam = parameters, torch.optim.Adam(parameters, betas=BETAS, eps=EPSILON)
+    def __init__(self, parameters: list[Tensor], epsilon: float = EPSILON) -> None:
+        self._parameters, self._adam = parameters, torch.optim.Adam(parameters, betas=BETAS, eps=epsilon)
 
     def zero_grad(self) -> list[Tensor]:
         for parameter in self._parameters:  # never None: a rank with no rows must still join the all-reduce
@@ -191,7 +202,7 @@ class ClippedAdam:
 class PPOUpdater:
     """Runs PPO updates. `score` evaluates the policy on at most `micro_batch` rows of a batch at once.
 
-    Without `centre`, advantages are only scaled, and keep their signs.
+    Without `standardise`, advantages count as they are given. `kl_coef` needs `reference_log_probs` in the batch.
     `backpropagate(rows, weight)`, if given, replaces autograd: it adds the loss's gradient times `weight`.
     Under torch.distributed every rank gives the same batch and seed, and scores its share of each minibatch.
     """
@@ -204,7 +215,8 @@ class PPOUpdater:
         *,
         seed: int = 0,
         micro_batch: int | None = None,
-        centre: bool = True,
+        standardise: bool = True,
+        kl_coef: float = 0.0,
         optimizer: Callable[[list[Tensor]], Optimizer] = ClippedAdam,
         backpropagate: Callable[[Mapping[str, Tensor], float], None] | None = None,
     ) -> None:
@@ -214,7 +226,7 @@ class PPOUpdater:
         self._adam = optimizer(trained)
         self._score, self._backpropagate = score, backpropagate
         self.settings = settings
-        self._micro_batch, self._centre = micro_batch, centre
+        self._micro_batch, self._standardise, self._kl_coef = micro_batch, standardise, kl_coef
         self._random = torch.Generator().manual_seed(seed)
         shared = distributed.is_available() and distributed.is_initialized()
         self._rank: int = distributed.get_rank() if shared else 0
@@ -227,7 +239,12 @@ class PPOUpdater:
         settings = self.settings
         lr = settings.lr * (1 - progress if settings.anneal else 1)
         gradients = self._adam.zero_grad()
-        batch, gap = self._prepare(batch)
+        batch = self._standardised(batch) if self._standardise else batch
+        if settings.epochs == 1 and len(batch["advantages"]) <= settings.minibatch and self._backpropagate is None:
+            return self._single_step(batch, gradients, lr)
+        with torch.no_grad():
+            now = torch.cat([self._score(rows).log_probs for rows in self._micro_batches(batch)])
+        batch, gap = _corrected(batch, now)
         norms: list[float] = []
         measured: list[tuple[dict[str, float], int]] = []
         for epoch in range(settings.epochs):
@@ -235,20 +252,14 @@ class PPOUpdater:
             shuffled = {name: column[order].split(settings.minibatch) for name, column in batch.items()}
             for columns in zip(*shuffled.values(), strict=True):
                 losses = self._add_gradient(dict(zip(shuffled, columns, strict=True)))
-                for gradient in gradients if self._ranks > 1 else ():
-                    distributed.all_reduce(gradient)
-                norms.append(self._adam.step(lr, settings.max_grad_norm))
+                norms.append(self._step(gradients, lr))
                 if epoch == settings.epochs - 1:
                     measured += [(loss.metrics(), count) for loss, count in losses]
         if self._backpropagate is not None:
             with torch.no_grad():
-                measured = [(self._loss(rows).metrics(), _elements(rows)) for rows in self._micro_batches(batch)]
-        metrics = {"grad_norm": sum(norms) / len(norms), "learning_rate": lr, "log_prob_gap": gap}
-        total = max(1, sum(count for _, count in measured))
-        for found, count in measured:
-            for name, value in found.items():
-                metrics[name] = metrics.get(name, 0.0) + value * count / total
-        return {f"train/{name}": value for name, value in metrics.items()}
+                parts = self._micro_batches(batch)
+                measured = [(self._loss(rows, self._score(rows)).metrics(), _elements(rows)) for rows in parts]
+        return _metrics(measured, grad_norm=sum(norms) / len(norms), learning_rate=lr, log_prob_gap=gap)
 
     def state_dict(self) -> dict[str, Any]:
         return {"adam": self._adam.state_dict(), "random": self._random.get_state()}
@@ -257,43 +268,48 @@ class PPOUpdater:
         self._adam.load_state_dict(state["adam"])
         self._random.set_state(state["random"])
 
-    @torch.no_grad()  # type: ignore[untyped-decorator]
-    def _prepare(self, batch: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], float]:
-        """Standardise the advantages, and correct for rollouts of an older policy.
+    def _standardised(self, batch: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        chosen = _chosen(batch, batch["advantages"])
+        if len(chosen) < 2:
+            return batch
+        return {**batch, "advantages": (batch["advantages"] - chosen.mean()) / (chosen.std() + 1e-8)}
 
-        The ratio is clipped around the policy as it is now, not around the actor's, which may already be a whole
-        clip away. An importance weight makes up the difference, and is 1 for fresh rollouts.
-        """
-        advantages = batch["advantages"]
-        now = torch.cat([self._score(rows).log_probs.float() for rows in self._micro_batches(batch)])
-        mask = batch["mask"].bool() if "mask" in batch else torch.ones_like(advantages, dtype=torch.bool)
-        drift, chosen = now - batch["log_probs"], advantages[mask]
-        if len(chosen) and not self._centre:
-            advantages = advantages / (chosen.square().mean().sqrt() + 1e-8)
-        elif len(chosen) > 1:
-            advantages = (advantages - chosen.mean()) / (chosen.std() + 1e-8)
-        corrected = advantages * drift.exp().clamp(max=MAX_IMPORTANCE_WEIGHT)
-        gap = float(drift[mask].abs().mean()) if len(chosen) else 0.0
-        return {**batch, "log_probs": now, "advantages": corrected}, gap
+    def _single_step(self, batch: Mapping[str, Tensor], gradients: list[Tensor], lr: float) -> dict[str, float]:
+        """The policy does not move before the only step, so one forward pass serves the correction and the loss."""
+        measured = []
+        for rows, count, weight in self._own_share(batch):
+            scores = self._score(rows)
+            rows, gap = _corrected(rows, scores.log_probs.detach())
+            loss = self._loss(rows, scores)
+            (loss.total * weight).backward()
+            measured.append((loss.metrics() | {"log_prob_gap": gap}, count))
+        metrics = _metrics(measured, grad_norm=self._step(gradients, lr), learning_rate=lr)
+        return {name: value for name, value in metrics.items() if name not in ALWAYS_ZERO_IN_ONE_STEP}
 
-    def _add_gradient(self, minibatch: Mapping[str, Tensor]) -> list[tuple[PPOLoss, int]]:
-        # Micro-batches are weighted by their elements, so that the gradient is the same however the minibatch is split.
-        whole, losses = _elements(minibatch), []
+    def _step(self, gradients: list[Tensor], lr: float) -> float:
+        for gradient in gradients if self._ranks > 1 else ():
+            distributed.all_reduce(gradient)
+        return self._adam.step(lr, self.settings.max_grad_norm)
+
+    def _own_share(self, minibatch: Mapping[str, Tensor]) -> list[tuple[Mapping[str, Tensor], int, float]]:
+        """This rank's micro-batches, with their elements and the weight that makes any split give one gradient."""
+        whole = _elements(minibatch)
         if self._ranks > 1:
             minibatch = {name: column[self._rank :: self._ranks] for name, column in minibatch.items()}
-        for rows in self._micro_batches(minibatch):
-            if not (count := _elements(rows)):
-                continue
+        return [(rows, count, count / whole) for rows in self._micro_batches(minibatch) if (count := _elements(rows))]
+
+    def _add_gradient(self, minibatch: Mapping[str, Tensor]) -> list[tuple[PPOLoss, int]]:
+        losses = []
+        for rows, count, weight in self._own_share(minibatch):
             if self._backpropagate is not None:
-                self._backpropagate(rows, count / whole)
+                self._backpropagate(rows, weight)
             else:
-                loss = self._loss(rows)
-                (loss.total * (count / whole)).backward()
+                loss = self._loss(rows, self._score(rows))
+                (loss.total * weight).backward()
                 losses.append((loss, count))
         return losses
 
-    def _loss(self, rows: Mapping[str, Tensor]) -> PPOLoss:
-        scores = self._score(rows)
+    def _loss(self, rows: Mapping[str, Tensor], scores: PolicyScores) -> PPOLoss:
         return ppo_loss(
             scores.log_probs,
             rows["log_probs"],
@@ -301,10 +317,12 @@ class PPOUpdater:
             values=scores.values,
             returns=rows.get("returns"),
             entropy=scores.entropy,
+            reference_log_probs=rows.get("reference_log_probs"),
             mask=rows.get("mask"),
             clip=self.settings.clip,
             value_coef=self.settings.value_coef,
             entropy_coef=self.settings.entropy_coef,
+            kl_coef=self._kl_coef,
         )
 
     def _micro_batches(self, rows: Mapping[str, Tensor]) -> list[Mapping[str, Tensor]]:
@@ -312,6 +330,30 @@ class PPOUpdater:
             return [rows]
         starts = range(0, len(rows["advantages"]), size)
         return [{name: column[start : start + size] for name, column in rows.items()} for start in starts]
+
+
+def _corrected(rows: Mapping[str, Tensor], now: Tensor) -> tuple[dict[str, Tensor], float]:
+    """Correct for rollouts of an older policy, given the log-probs of this one. Also returns their mean gap.
+
+    The ratio is clipped around the policy as it is now, not around the actor's, which may already be a whole
+    clip away. An importance weight makes up the difference, and is 1 for fresh rollouts.
+    """
+    drift = now.float() - rows["log_probs"]
+    advantages = rows["advantages"] * drift.exp().clamp(max=MAX_IMPORTANCE_WEIGHT)
+    return {**rows, "log_probs": now.float(), "advantages": advantages}, float(_mean(_chosen(rows, drift).abs()))
+
+
+def _metrics(measured: list[tuple[dict[str, float], int]], **metrics: float) -> dict[str, float]:
+    """Adds the means of what was measured on so many elements."""
+    total = max(1, sum(count for _, count in measured))
+    for found, count in measured:
+        for name, value in found.items():
+            metrics[name] = metrics.get(name, 0.0) + value * count / total
+    return {f"train/{name}": value for name, value in metrics.items()}
+
+
+def _chosen(rows: Mapping[str, Tensor], values: Tensor) -> Tensor:
+    return values[rows["mask"].bool()] if "mask" in rows else values.flatten()
 
 
 def _elements(rows: Mapping[str, Tensor]) -> int:

@@ -17,7 +17,8 @@ from trainwire.training.repair.recipe import EpisodeSettings
 from trainwire.training.repair.workspace import Workspace
 
 if TYPE_CHECKING:
-    from trainwire.training.repair.inference import Completion, HuggingFaceChatClient
+    from trainwire.training.grpo.policy import Completion
+    from trainwire.training.repair.inference import HuggingFaceChatClient
 
 T = TypeVar("T")
 

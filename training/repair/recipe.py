@@ -7,21 +7,11 @@ from typing import Literal
 
 from trainwire.errors import TrainwireError
 from trainwire.training.devices import DeviceSettings
+from trainwire.training.grpo.recipe import SamplingSettings as SamplingSettings
 from trainwire.training.ppo.recipe import PPOSettings, RolloutSettings
 from trainwire.training.repair.prompts import PromptSettings
 from trainwire.training.repair.sandbox import SandboxLimits
 from trainwire.training.settings import REQUIRED, setting
-
-
-@dataclass(frozen=True, kw_only=True)
-class SamplingSettings:
-    """How replies are sampled."""
-
-    temperature: float = setting(1.0, "of sampled replies; evaluation takes the likeliest tokens", minimum=0)
-    top_p: float = setting(1.0, "sample among the likeliest tokens that add up to this", above=0, maximum=1)
-    top_k: int = setting(0, "sample among this many tokens; 0 is all", minimum=0)
-    max_new_tokens: int = setting(256, "tokens in a reply, at most", minimum=1)
-    generation_batch: int = setting(16, "replies that are written at once", minimum=1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,6 +18,12 @@ RECIPES: dict[str, Recipe] = {
         "trainwire.workers.sft.train:train",
         "sft",
     ),
+    "grpo": Recipe(
+        "train a language model or an agent on your rewards",
+        "trainwire.training.grpo.recipe:TrainGRPOSettings",
+        "trainwire.workers.recipes.grpo:train",
+        "grpo",
+    ),
     "clone": Recipe(
         "clone a run's best episodes",
         "trainwire.workers.recipes.cloning:CloneSettings",

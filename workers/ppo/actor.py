@@ -26,9 +26,9 @@ from trainwire.kafka.config import BrokerUnavailable
 from trainwire.kafka.consumer import BatchReader, Received
 from trainwire.kafka.producer import EventWriter
 from trainwire.schemas import Policy, Trajectory
-from trainwire.training.ppo.recipe import Actor
+from trainwire.training.ppo.recipe import INDEX_KEY, Actor
 from trainwire.training.settings import setting
-from trainwire.workers.ppo.assignments import INDEX_KEY, TRAINING_ID_KEY, Assignment
+from trainwire.workers.ppo.assignments import TRAINING_ID_KEY, Assignment
 
 if TYPE_CHECKING:
     from trainwire.workers.reporting import Reporter
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 # Assignments name a recipe and not a class, so that stored ones stay valid when a module moves.
 ACTORS = {
     "gym": "trainwire.training.gym.actor:GymActor",
+    "grpo": "trainwire.training.grpo.actor:GRPOActor",
     "repair": "trainwire.training.repair.ppo:RepairActor",
     "vision": "trainwire.workers.recipes.vision:make_actor",
 }
@@ -83,7 +84,8 @@ class RolloutWorker:
         if not (indices := self._pending()):
             return
         assert self.assignment is not None and self._actor is not None
-        for rollout_index, rollout in zip(indices, self._actor.collect(indices), strict=True):
+        for in_order, rollout in zip(indices, self._actor.collect(indices), strict=True):
+            rollout_index = rollout.metadata.get(INDEX_KEY, in_order)
             self._collected.add(rollout_index)
             yield replace(
                 rollout,

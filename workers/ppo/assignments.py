@@ -16,8 +16,8 @@ from typing import Any
 from trainwire.errors import TrainwireError
 
 FORMAT = 1
-# Stored keys: the assignment in a safetensors header, and the index and training id in a rollout's metadata.
-HEADER_KEY, INDEX_KEY, TRAINING_ID_KEY = "trainwire.orders", "ticket", "lineage"
+# Stored keys: the assignment in a safetensors header, and the training id in a rollout's metadata.
+HEADER_KEY, TRAINING_ID_KEY = "trainwire.orders", "lineage"
 
 _log = logging.getLogger(__name__)
 

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 from trainwire.errors import TrainwireError
 from trainwire.kafka.consumer import Received
 from trainwire.schemas import Trajectory
+from trainwire.schemas.rollouts import SOURCE
 from trainwire.sdk.controls import Controls
 from trainwire.sdk.run_metadata import rank
 from trainwire.training.checkpoints import (
@@ -28,12 +29,13 @@ from trainwire.training.checkpoints import (
     pack_weights,
     save_checkpoint,
 )
-from trainwire.training.ppo.recipe import Adjustable, Learner, RolloutPlan, RolloutSettings
-from trainwire.workers.ppo.assignments import INDEX_KEY, TRAINING_ID_KEY, Assignment, Dispatcher
+from trainwire.training.ppo.recipe import INDEX_KEY, Adjustable, Learner, RolloutPlan, RolloutSettings
+from trainwire.workers.ppo.assignments import TRAINING_ID_KEY, Assignment, Dispatcher
 from trainwire.workers.ppo.transport import RolloutTransport, open_transport
 from trainwire.workers.reporting import Reporter
 
 L = TypeVar("L", bound=Learner)
+BatchObserver = Callable[[Sequence[Trajectory], int], Mapping[str, float]]
 INVALID_BATCHES = 4  # this many batches' worth of invalid rollouts, with no update in between, end the run
 FORMAT = 1
 REASONS = ("surplus", "stale", "invalid", "unordered")
@@ -49,20 +51,31 @@ class PPOResult(NamedTuple):
 
 
 def run_ppo(
-    make_learner: Callable[[], L], plan: RolloutPlan, settings: RolloutSettings, reporter: Reporter, *, actors: int
+    make_learner: Callable[[], L],
+    plan: RolloutPlan,
+    settings: RolloutSettings,
+    reporter: Reporter,
+    *,
+    actors: int,
+    observe: BatchObserver | None = None,
+    keep_pending: bool = False,
 ) -> tuple[L, PPOResult | None]:
     """Train to the end of the plan, from the run's last checkpoint if it has one. Only rank 0 has a result.
 
     `actors` processes are started here, and others may join. `make_learner` joins the other ranks, if there are any.
+    `observe(batch, step)` is called before each update, and returns more metrics.
+    With `keep_pending` and no broker, rollouts wait for their update on disk.
     """
     if rank() and int(os.environ.get("WORLD_SIZE", "1")) > 1:
         learner = make_learner()
         while call := _broadcast(None):
             getattr(learner, call[0])(*call[1:])
         return learner, None
-    with closing(open_transport(reporter.run_id, actors)) as transport:
+    pending = reporter.output / "pending" if keep_pending else None
+    with closing(open_transport(reporter.run_id, actors, pending)) as transport:
         learner = make_learner()  # after the transport, so that the actors start while torch is imported
-        result = LearnerLoop(learner, plan, transport, reporter, settings.max_staleness, settings.actor_timeout).run()
+        loop = LearnerLoop(learner, plan, transport, reporter, settings.max_staleness, settings.actor_timeout)
+        result = loop.run(observe)
         _broadcast(None)  # after an error, the launcher ends the other ranks
         return learner, result
 
@@ -104,21 +117,22 @@ class LearnerLoop:
         self._invalid = 0
         self._catch_up(state)
 
-    def run(self) -> PPOResult:
+    def run(self, observe: BatchObserver | None = None) -> PPOResult:
         plan, reporter = self._plan, self._reporter
         if self._checkpoint is None:
             self._commit([])
             _log.info("checkpoints go to %s; `--run-id %s` resumes", reporter.output, shlex.quote(reporter.run_id))
         started, first_step = time.monotonic(), self._step
-        reporter.progress(plan.rollouts * plan.steps_per_rollout, done=first_step, label="PPO")
+        reporter.progress(self._step_at(plan.rollouts), done=first_step, label="PPO")
         self._publish()
         controls = self._offer_controls()
         while self._trained < self._end and (controls is None or controls.proceed(self._step)):
             batch = self._gather()
             rollouts, progress = [received.event for received in batch], self._kept / plan.rollouts
             ages = [self._version - rollout.policy_version for rollout in rollouts]
+            metrics = dict(observe(rollouts, self._step_at(self._kept + len(batch)))) if observe else {}
             _broadcast(("update", rollouts, progress))
-            metrics = dict(self._learner.update(rollouts, progress))
+            metrics |= self._learner.update(rollouts, progress)
             self._check_finite(metrics)
             self._version, self._trained, self._invalid = self._version + 1, self._trained + len(batch), 0
             self._commit(batch)
@@ -149,7 +163,10 @@ class LearnerLoop:
 
     @property
     def _step(self) -> int:
-        return self._kept * self._plan.steps_per_rollout
+        return self._step_at(self._kept)
+
+    def _step_at(self, rollouts: int) -> int:
+        return rollouts * self._plan.steps_per_rollout // self._plan.rollouts_per_step
 
     def _offer_controls(self) -> Controls | None:
         learner = self._learner
@@ -231,6 +248,8 @@ class LearnerLoop:
 
     def _receive(self, events: Iterable[Received]) -> None:
         for received in events:
+            if SOURCE in received.event.metadata:  # the run's own report for diagnosis
+                continue
             if reason := self._drop_reason(received.event):
                 self._batch_log.drop(received, *reason)
             else:

@@ -7,12 +7,17 @@ import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from itertools import count
+from pathlib import Path
 from typing import Protocol
 
+from trainwire.common.atomic import atomic_write
 from trainwire.kafka.blobs import BlobStore
 from trainwire.kafka.consumer import BatchReader, Received
 from trainwire.kafka.producer import EventWriter
-from trainwire.schemas import Policy
+from trainwire.kafka.redact_events import redact_event
+from trainwire.schemas import Event, Policy
+from trainwire.schemas.codec import Codec, encode
+from trainwire.training.ppo.recipe import INDEX_KEY
 from trainwire.workers.lease import broker_unavailable_reason
 from trainwire.workers.ppo.actor import ActorPool, RolloutWorker, poll_with_retry
 
@@ -98,24 +103,40 @@ class KafkaRolloutTransport:
 
 
 class LocalRolloutTransport:
-    """One actor in the learner's process. Its rollouts are not stored anywhere."""
+    """One actor in the learner's process. A rollout is stored only in the folder `pending`, until it is trained on."""
 
     actors: Sequence[str] = ("local",)
 
-    def __init__(self, run_id: str) -> None:
-        self._worker = RolloutWorker(run_id, "local")
+    def __init__(self, run_id: str, pending: Path | None = None) -> None:
+        self._worker, self._pending = RolloutWorker(run_id, "local"), pending
         self._offsets: dict[int, int] | None = None
         self._numbers = count()
 
     def open(self, offsets: Mapping[int, int] | None) -> list[Received]:
         self._offsets = dict(offsets) if offsets else None  # kept for when the run is on Kafka again
-        return []
+        return [self._received(Codec().decode("trajectories", path.read_bytes())) for path in self._stored()]
 
     def publish(self, version: int, weights: bytes) -> None:
         self._worker.load(weights)
+        assert self._worker.assignment is not None
+        for path in self._stored():
+            if int(path.stem) < version * self._worker.assignment.batch:
+                path.unlink()
 
     def poll(self) -> list[Received]:
-        return [Received(rollout, NO_PARTITION, next(self._numbers)) for rollout in self._worker.collect()]
+        found = []
+        for rollout in self._worker.collect():
+            if self._pending:
+                with atomic_write(self._pending / f"{rollout.metadata[INDEX_KEY]}.avro") as file:
+                    file.write(encode(redact_event(rollout)))
+            found.append(self._received(rollout))
+        return found
+
+    def _received(self, rollout: Event) -> Received:
+        return Received(rollout, NO_PARTITION, next(self._numbers))
+
+    def _stored(self) -> list[Path]:
+        return sorted(self._pending.glob("[0-9]*.avro")) if self._pending else []
 
     def finish(self) -> list[Received]:
         return []
@@ -127,7 +148,7 @@ class LocalRolloutTransport:
         pass
 
 
-def open_transport(run_id: str, actors: int) -> RolloutTransport:
+def open_transport(run_id: str, actors: int, pending: Path | None = None) -> RolloutTransport:
     """Kafka, with `actors` child processes. If some are asked for and there is no broker, act in this process."""
     if actors and (reason := broker_unavailable_reason()):
         _log.warning(
@@ -135,5 +156,5 @@ def open_transport(run_id: str, actors: int) -> RolloutTransport:
             "diagnoses it. Run `trainwire up` first to train through Kafka.",
             reason,
         )
-        return LocalRolloutTransport(run_id)
+        return LocalRolloutTransport(run_id, pending)
     return KafkaRolloutTransport(run_id, actors)

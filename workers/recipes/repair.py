@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 from trainwire.common.rows import read_rows
 from trainwire.errors import TrainwireError
@@ -85,11 +85,11 @@ def train(settings: TrainRepairSettings, reporter: Reporter) -> dict[str, Any]:
         )
         if outcome is None:
             return {}
-        written = causal_lm.export(
-            trainable(repair, model), learner.policy.encoder.tokenizer, outcome.checkpoint, output
-        )
+        written = causal_lm.export(trainable(repair, model), learner.policy.tokenizer, outcome.checkpoint, output)
         evaluator.metrics |= {name: outcome.metrics[name] for name in ("updates", "rollouts", "dropped")}
-        evaluator.measure("after_ppo", [*stages, outcome.metrics["updates"]], lambda: learner.policy)
+        evaluator.measure(
+            "after_ppo", [*stages, outcome.metrics["updates"]], lambda: cast(HuggingFaceChatClient, learner.policy)
+        )
         result |= {"checkpoint": written.pop("model"), **written}
     return result
 

@@ -66,11 +66,10 @@ def test_prompt_tokens_carry_no_loss_in_ppo(pair, tiny_model):
     learner, batch = pair(tiny_model, lora_rank=0, micro_batch=8)
     arrays, encoder = batch[0].arrays(), learner.policy.encoder
     assert encoder.decode(arrays["token_ids"][arrays["loss_mask"]].tolist()) == batch[0].steps[0].action
-    starts = learner.rows(batch)["mask"].int().argmax(1)
-    reached = []
+    rows, reached = learner.rows(batch), []
     learner.policy.model.model.norm.register_full_backward_hook(lambda _, __, out: reached.append(out[0].abs().sum(2)))
     learner.update(batch, 0)
-    assert sorted((reached[0] > 0).int().argmax(1) + 1) == sorted(starts)
+    assert sorted((reached[0] > 0).sum(1)) == sorted(rows["mask"].sum(1))
 
 
 def test_an_unusable_reply_is_made_less_likely_unless_all_are_unusable(pair, taught, tiny_model):

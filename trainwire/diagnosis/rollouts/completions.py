@@ -146,7 +146,9 @@ class CompletionReview:
         [(error, _)] = sum((each.errors for each in steps), Counter[str]()).most_common(1)
         remark = f'The commonest error is "{error}"'
         count, scored = sum(each.failed.count for each in steps), sum(each.reward.count for each in steps)
-        if scored > count:
+        if not count:
+            remark += ". Those attempts have no reward"
+        elif scored > count:
             earned = sum(each.failed.mean * each.failed.count for each in steps)
             others = (sum(each.reward.mean * each.reward.count for each in steps) - earned) / (scored - count)
             remark += f". Those attempts score {figure(earned / count)}, and the others {figure(others)}"

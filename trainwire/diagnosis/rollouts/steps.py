@@ -43,11 +43,11 @@ class Moments:
 
 
 def total_reward(completion: Completion) -> float | None:
-    """TRL's dumps have only the terms."""
+    """TRL's dumps have only the terms. Those that are left after an error are no total."""
     if completion.reward is not None:
         return completion.reward if math.isfinite(completion.reward) else None
     values = [value for value in completion.rewards.values() if value is not None and math.isfinite(value)]
-    return sum(values) if values else None
+    return sum(values) if values and not completion.error else None
 
 
 @dataclass
@@ -65,7 +65,8 @@ class StepSummary:
     defects: Counter[str] = field(default_factory=Counter)
     long_defects: int = 0
     errors: Counter[str] = field(default_factory=Counter)
-    failed: Moments = field(default_factory=Moments)  # the rewards of those with an error
+    failures: int = 0
+    failed: Moments = field(default_factory=Moments)  # the rewards of those with an error, where they have one
     kept: list[Completion] = field(default_factory=list)  # the first few groups
     odd: dict[str, list[Completion]] = field(default_factory=dict)  # the first with each defect, or with an error
     _kept_groups: Counter[str] = field(default_factory=Counter)
@@ -107,7 +108,9 @@ class StepSummary:
         # A failure that the policy got round, or that it only wrote about, has cost it no reward.
         error = completion.error or (tool_failure(completion.text) if (reward or 0) <= 0 else "")
         if error and not is_verdict(error):
-            self.failed.add(reward or 0.0)
+            self.failures += 1
+            if reward is not None:
+                self.failed.add(reward)
             error = " ".join(error[:200].split())
             alike = next((known for known in self.errors if _NUMBER.sub("", known) == _NUMBER.sub("", error)), error)
             if alike in self.errors or len(self.errors) < MAX_ERRORS:
@@ -131,7 +134,7 @@ class StepSummary:
             LOG_PROB_GAP: self.log_prob_gap,
         }
         values |= {name: moments.mean for name, moments in means.items() if moments.count}
-        return values | {FAILURES: self.failed.count / self.count}
+        return values | {FAILURES: self.failures / self.count}
 
     def held_out_metrics(self) -> dict[str, float]:
         return {f"eval_{name}": value for name, value in self._rewards().items()}

@@ -1,0 +1,32 @@
+"""An agent of two turns and one tool, on the `openai` package. It knows nothing of Trainwire.
+
+echo "What is 12 times 34?" | python examples/grpo_agent.py
+"""
+
+import json
+import sys
+
+from openai import OpenAI
+
+NUMBERS = {"type": "object", "properties": {"a": {"type": "integer"}, "b": {"type": "integer"}}}
+TOOLS = [{"type": "function", "function": {"name": "multiply", "parameters": NUMBERS}}]
+
+
+def multiply(arguments):
+    try:
+        numbers = json.loads(arguments)
+        return str(int(numbers["a"]) * int(numbers["b"]))
+    except (KeyError, TypeError, ValueError):
+        return "a and b must be integers"
+
+
+client = OpenAI()
+messages = [{"role": "user", "content": sys.stdin.read()}]
+first = client.chat.completions.create(model="gpt-4o-mini", messages=messages, tools=TOOLS, tool_choice="required")
+messages.append(reply := first.choices[0].message)
+if not reply.tool_calls:
+    sys.exit(0)  # with no answer. An error would mean that the episode cannot be scored
+for call in reply.tool_calls:
+    messages.append({"role": "tool", "tool_call_id": call.id, "content": multiply(call.function.arguments)})
+for chunk in client.chat.completions.create(model="gpt-4o-mini", messages=messages, tools=TOOLS, stream=True):
+    print(chunk.choices[0].delta.content or "", end="")

@@ -1,0 +1,1 @@
+"""Group-relative RL for language models: sampling, reward functions, agents and the learner."""

@@ -52,7 +52,7 @@ class ChatFormat:
         function = {"name": MARKER, "description": f"{MARKER}A", "parameters": {"type": "object", "properties": {}}}
         tools, asked = [{"type": "function", "function": function}], [{"role": "user", "content": "?"}]
         call = {"id": "a" * 9, "type": "function", "function": {"name": MARKER, "arguments": {MARKER: 0}}}
-        called = [*asked, {"role": "assistant", "content": "", "tool_calls": [call]}]
+        called: list[Message] = [*asked, {"role": "assistant", "content": "", "tool_calls": [call]}]
         result = {"role": "tool", "tool_call_id": call["id"], "name": MARKER, "content": f"{MARKER}B"}
         try:
             before, after = self._render(asked, tools, True), self._render(called, tools, False)

@@ -65,6 +65,7 @@ class RewardFunctions:
         short = [spec.rpartition(":")[2] for spec in settings.reward]
         self.names = [name if short.count(name) == 1 else f"{name}_{at}" for at, name in enumerate(short, 1)]
         self._warned: set[str] = set()
+        self._is_ready = False
         self._start()
 
     def wait(self) -> None:

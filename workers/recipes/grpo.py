@@ -86,7 +86,7 @@ class _BatchReporter:
         self._empty = 0
 
     def report(self, batch: Sequence[Trajectory], step: int) -> dict[str, float]:
-        rows, tied = [], []
+        rows, tied = list[Row](), list[bool]()
         for group in groups_of(batch):
             advantages = episode_advantages(group, self._scale)
             rows += [_row(episode) | {"advantage": each} for episode, each in zip(group, advantages, strict=True)]
@@ -145,7 +145,7 @@ def _row(episode: Trajectory) -> Row:
     about = episode.metadata
     row = {name: about.get(name) for name in ("prompt", "reward", "rewards", "error", "truncated")}
     row |= {"completion": about.get("output", ""), "group": episode.group_id}
-    extras = about.get("extras", {}) | ({"messages": about["messages"]} if len(episode.steps) > 1 else {})
+    extras: Row = about.get("extras", {}) | ({"messages": about["messages"]} if len(episode.steps) > 1 else {})
     return extras | row | {"tokens": int(episode.arrays()["loss_mask"].sum())}
 
 

@@ -287,6 +287,7 @@ class Symptom(Event):
     statement: str = ""  # what a metric did
     traits: list[str] = field(default_factory=list)  # of the run, such as "gloo" or "supervised"
     ranks: list[int] = field(default_factory=list)  # that it points to
+    step: int | None = None  # at which it began, if a metric with steps shows it
     examples: list[Example] = field(default_factory=list)
 
     @property

@@ -8,9 +8,8 @@ from trainwire.cli.named_runs import named_run
 from trainwire.cli.options import add_catalogue_option, chosen_catalogue
 from trainwire.cli.render import BOLD, Terminal
 from trainwire.diagnosis.past_runs import PastRuns
-from trainwire.history.changes import ROUTINE, changes, describe
+from trainwire.history.changes import ROUTINE, changes, describe, differences
 from trainwire.history.curves import parting
-from trainwire.schemas.plain import plain
 from trainwire.settings import Settings
 
 MAX_SHOWN = 25
@@ -29,9 +28,7 @@ def main(args: argparse.Namespace) -> int:
     good, bad = (named_run(name, past, catalogue) for name in (args.good, args.bad))
     found, apart = changes(good.facts, bad.facts, bad.failure), parting(good.curves, bad.curves)
     if args.json:
-        rows = [{"kind": c.kind, "name": c.name, "good": c.good, "bad": c.bad} for c in found]
-        curves = [{"kind": "curve", **apart._asdict(), "step": round(apart.step)}] if apart else []
-        print(json.dumps(plain({"changes": rows + curves})))
+        print(json.dumps({"changes": differences(found, apart)}))
         return 0
     page = Terminal(sys.stdout)
     page.line(page.styled(f"From {good.run_id} to {bad.run_id}", BOLD))

@@ -52,8 +52,9 @@ def main(args: argparse.Namespace) -> int:
 
 def _in_graph(settings: Settings, limit: int) -> list[dict[str, Any]]:
     # Imported here, as they need the server extra.
+    from trainwire.knowledge.attempts import HEARTBEAT_TIMEOUT_S
     from trainwire.knowledge.graph import Graph
-    from trainwire.knowledge.queries import HEARTBEAT_TIMEOUT_S, recent_runs
+    from trainwire.knowledge.queries import recent_runs
 
     with closing(Graph(settings)) as graph:
         rows = recent_runs(graph, limit)

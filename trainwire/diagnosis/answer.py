@@ -168,6 +168,11 @@ def failure_of(diagnosis: Diagnosis, symptoms: Sequence[Symptom], catalogue: Cat
     return _named(diagnosis, _failure(diagnosis, _active(diagnosis, symptoms), catalogue, ()), catalogue)
 
 
+def failing_error(diagnosis: Diagnosis, symptoms: Sequence[Symptom], catalogue: Catalogue) -> ErrorRecord | None:
+    """The error that the summary is about."""
+    return _failure(diagnosis, _active(diagnosis, symptoms), catalogue, ()).error
+
+
 def _active(diagnosis: Diagnosis, symptoms: Sequence[Symptom]) -> list[Symptom]:
     return sorted((s for s in symptoms if s.id in diagnosis.symptom_ids), key=lambda s: (s.source, s.position, s.name))
 

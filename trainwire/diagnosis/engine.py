@@ -320,6 +320,7 @@ class DiagnosisEngine:
                 error=finding.error,
                 statement=finding.statement,
                 ranks=finding.ranks,
+                step=finding.step,
                 examples=finding.examples,
             )
         return [state.symptoms[name] for name in changed]

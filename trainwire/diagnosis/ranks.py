@@ -86,7 +86,7 @@ class Verdict:
 
 def verdicts(symptoms: Sequence[Symptom]) -> list[Verdict]:
     """`symptoms` are those of one incident that have strength."""
-    stacks, profiles = _latest(symptoms, STACKS_TAKEN), _latest(symptoms, PROFILE_TAKEN)
+    stacks, profiles = latest_reports(symptoms, STACKS_TAKEN), latest_reports(symptoms, PROFILE_TAKEN)
     # Stacks give the line as well. Dumps can name a rank where every stack only waits for the GPU.
     hangs = filter(None, [_hang(stacks, symptoms) if stacks else None, _recorded(symptoms)])
     found = [max(hangs, key=lambda verdict: bool(verdict.symptom.ranks), default=None), _straggler(profiles)]
@@ -99,7 +99,7 @@ def is_certain_hang(symptoms: Sequence[Symptom]) -> bool:
     return any(not verdict.may_end or any(each.name == NO_PROGRESS for each in symptoms) for verdict in alone)
 
 
-def _latest(symptoms: Sequence[Symptom], name: str) -> list[tuple[Symptom, Report]]:
+def latest_reports(symptoms: Sequence[Symptom], name: str) -> list[tuple[Symptom, Report]]:
     """Without a report whose processes a later start has replaced."""
     found: dict[object, tuple[Symptom, Report]] = {}
     for symptom in sorted((each for each in symptoms if each.name == name), key=lambda each: each.since):

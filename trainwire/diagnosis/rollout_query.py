@@ -43,6 +43,9 @@ class RolloutQuery:
     order: Literal["step", "best", "worst"] = "step"
     limit: int | None = None  # by step, the latest are kept
 
+    def has_step(self, step: int) -> bool:
+        return _is_within(step, self.first_step, self.last_step)
+
 
 @dataclass
 class RolloutSearch:
@@ -92,7 +95,7 @@ class RolloutSearch:
         self.total += 1
         self.functions.update(each.rewards)
         is_match = (
-            _is_within(each.step, query.first_step, query.last_step)
+            query.has_step(each.step)
             and _is_within(self._reward(each), query.min_reward, query.max_reward)
             and query.group in (None, each.group)
             and query.split in (None, each.split)

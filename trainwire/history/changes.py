@@ -14,10 +14,12 @@ from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from trainwire.history.curves import Parting
 from trainwire.history.facts import Failure, RunFacts, Value
 from trainwire.history.job_settings import parse_value
+from trainwire.schemas.plain import plain
 
 Kind = Literal["setting", "environment", "package", "code", "hardware"]
 
@@ -359,6 +361,13 @@ def _setting_at(old: Sequence[str], new: Sequence[str], at: int) -> Change | Non
 def _shortened(lines: Sequence[str]) -> str:
     text = "; ".join(lines)
     return text if len(text) <= MAX_CODE else f"{text[: MAX_CODE - 3]}..."
+
+
+def differences(found: Sequence[Change], apart: Parting | None) -> list[dict[str, Any]]:
+    """The `changes` of `diff --json`. Where the curves part comes last."""
+    rows = [{"kind": c.kind, "name": c.name, "good": c.good, "bad": c.bad} for c in found]
+    curves = [{"kind": "curve", **apart._asdict(), "step": round(apart.step)}] if apart else []
+    return list(map(plain, [*rows, *curves]))
 
 
 def shown(value: Value) -> str:

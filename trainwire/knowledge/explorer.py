@@ -15,7 +15,7 @@ from trainwire.knowledge.queries import GraphFilter, RunRecord, matching_run_ids
 from trainwire.schemas import Diagnosis, Symptom
 from trainwire.schemas.events import derive_id
 
-_INTERNAL = ("claims", "config", "edition", "embedded", "embedding", "examples", "pattern", "record")
+_INTERNAL = ("claims", "config", "edition", "embedded", "embedding", "examples", "launches", "pattern", "record")
 
 
 @dataclass(frozen=True, kw_only=True)

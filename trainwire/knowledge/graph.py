@@ -61,6 +61,8 @@ INDEXES = (
     ("Parameter", "name"),
     ("Component", "name"),
     ("TrainingRun", "start_ts"),
+    ("TrainingRun", "failed_ts"),
+    ("TrainingRun", "status"),
     ("TrainingRun", "script"),
     ("Diagnosis", "signature"),
     ("Feedback", "fault"),

@@ -17,6 +17,7 @@ from functools import partial
 from trainwire.diagnosis.frameworks import framework_named
 from trainwire.history.changes import is_routine, shown, used_packages
 from trainwire.history.facts import RunFacts, Value
+from trainwire.knowledge.attempts import RECORD_LAUNCH, launch_entry
 from trainwire.knowledge.feedback import record_feedback
 from trainwire.knowledge.graph import Batch, Graph, Row
 from trainwire.launcher.node_layout import STARTS_OTHER_NODES
@@ -44,7 +45,8 @@ _RUNS = f"""{_RUN}
     SET {_latest("start_ts", "row.since")}, {_latest("alive_ts", "row.alive_ts")},
         {_latest("end_ts", "row.end_ts")}, {_latest("failed_ts", "row.failed_ts")},
         {_latest("stopped_ts", "row.stopped_ts")}, {_latest("failed_since", "row.failed_since")},
-        {_latest("stopped_since", "row.stopped_since")}, {_latest("zero_exit_ts", "row.zero_exit_ts")}
+        {_latest("stopped_since", "row.stopped_since")}, {_latest("zero_exit_ts", "row.zero_exit_ts")},
+        {RECORD_LAUNCH}
     SET run.status = CASE
         WHEN run.failed_ts >= run.start_ts AND NOT coalesce(run.failed_since = run.stopped_since, false) THEN 'failed'
         WHEN run.end_ts IS NULL OR run.end_ts < coalesce(run.alive_ts, 0) THEN 'running'
@@ -181,6 +183,7 @@ def _run_row(event: RunEvent) -> Row:
         "run_id": event.run_id,
         "facts": known | ({"exit_code": event.exit_code, "signal": event.signal} if failed else {}),
         "since": event.since or (event.ts if event.kind == "start" else None),
+        "launch": launch_entry(event),
         "alive_ts": None if ended else event.ts,
         "end_ts": event.ts if ended else None,
         "failed_ts": event.ts if failed else None,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,13 +13,17 @@ from typing import Any, Literal
 from trainwire.diagnosis.frameworks import framework_named
 from trainwire.diagnosis.model import REPORTS, VERDICTS, Fault, Link, Remedy, Subgraph
 from trainwire.history.facts import RunFacts
+from trainwire.knowledge.attempts import HEARTBEAT_TIMEOUT_S, Attempt, attempts
 from trainwire.knowledge.graph import Graph, Row
 from trainwire.knowledge.run_comparison import facts_from
 from trainwire.schemas import Diagnosis, Symptom
 from trainwire.schemas.events import Status
 
-HEARTBEAT_TIMEOUT_S = 60.0  # after this, a run's status is "silent"
+ATTENTION_S = 7 * 86_400.0  # for how long a run that has ended badly needs attention
 MAX_IDS = 300
+
+# Silent: no heartbeat for a minute. Untracked: known only from lines that were sent for it.
+RunStatus = Literal["running", "silent", "failed", "stopped", "finished", "untracked"]
 
 # The fields of a `Fault` that are read from the node `f`.
 FAULT_COLUMNS = """f.id AS id, f.name AS title, f.category AS category,
@@ -107,16 +112,36 @@ def run_filter_clause(run: str) -> str:
         AND ($version IS NULL OR {run}.git_sha STARTS WITH $version))"""
 
 
-_MATCHES = f"{run_filter_clause('run')} AND ($text = '' OR toLower(run.run_id) CONTAINS $text)"
+# Whether a run has the status `$status`, as `_run` derives it.
+_HAS_STATUS = """CASE WHEN run.status <> 'running' THEN run.status WHEN run.alive_ts IS NULL THEN 'untracked'
+    WHEN run.alive_ts < $silent_before THEN 'silent' ELSE 'running' END = $status"""
+_MATCHES = f"""{run_filter_clause("run")} AND ($text = '' OR toLower(run.run_id) CONTAINS $text)
+    AND ($status IS NULL OR {_HAS_STATUS})"""
+# Each of these gives runs, with times to order them by.
 _NEWEST = f"""CALL {{
     MATCH (run:TrainingRun) WHERE run.start_ts IS NOT NULL AND {_MATCHES}
-    RETURN run, run.start_ts AS ts ORDER BY ts DESC LIMIT $limit
+    RETURN run, run.start_ts AS ts ORDER BY ts DESC LIMIT $count
     UNION ALL
-    MATCH (d:Diagnosis) WHERE d.ts IS NOT NULL WITH d ORDER BY d.ts DESC
+    MATCH (d:Diagnosis) WHERE d.ts >= $oldest WITH d ORDER BY d.ts DESC
     MATCH (run)-[:HAS_DIAGNOSIS]->(d) WHERE {_MATCHES}
-    RETURN run, d.ts AS ts LIMIT 3 * $limit }}"""
+    RETURN run, d.ts AS ts LIMIT 3 * $count }}"""
 _BY_ID = """UNWIND $run_ids AS id MATCH (run:TrainingRun {run_id: id})
     UNWIND [(run)-[:HAS_DIAGNOSIS]->(d) | d.ts] + [run.start_ts] AS ts WITH run, ts WHERE ts IS NOT NULL"""
+_IS_OPEN = """d.status IN ['fault', 'unknown', 'inconclusive'] AND d.ts >= coalesce(run.start_ts, 0)
+    AND none(ts IN [(run)-[:HAS_DIAGNOSIS]->(other) | other.ts] WHERE coalesce(ts > d.ts, false))"""
+_NEED_ATTENTION = f"""CALL {{
+    MATCH (d:Diagnosis) WHERE d.ts >= $fresh WITH d ORDER BY d.ts DESC
+    MATCH (run)-[:HAS_DIAGNOSIS]->(d) WHERE {_MATCHES} AND {_IS_OPEN}
+    RETURN run, d.ts AS ts LIMIT $count
+    UNION ALL
+    MATCH (run:TrainingRun) USING INDEX run:TrainingRun(failed_ts)
+    WHERE run.failed_ts >= $fresh AND run.status = 'failed' AND {_MATCHES}
+    RETURN run, run.failed_ts AS ts ORDER BY ts DESC LIMIT $count
+    UNION ALL
+    MATCH (run:TrainingRun {{status: 'running'}}) WHERE run.alive_ts >= $fresh AND {_MATCHES}
+    UNWIND CASE WHEN run.alive_ts < $silent_before THEN [run.alive_ts]
+        ELSE [(run)-[:HAS_DIAGNOSIS]->(d) WHERE {_IS_OPEN} | d.ts] END AS ts
+    RETURN run, ts }}"""
 _FACTS = ("run_id", "status", "start_ts", "alive_ts", "end_ts", "failed_ts", "framework", "algo", "env", "git_sha",
           "exit_code", "signal")  # fmt: skip
 # Lists and not maps, which take the driver twice as long to read. `latest` is a DiagnosisSummary, in order.
@@ -146,9 +171,8 @@ class RunSummary:
     """A run as the API lists it."""
 
     run_id: str
-    # Silent: no heartbeat for a minute. Untracked: known only from lines that were sent for it.
-    status: Literal["running", "silent", "failed", "stopped", "finished", "untracked"]
-    start_ts: float | None
+    status: RunStatus
+    start_ts: float | None  # of its latest attempt
     end_ts: float | None
     framework: str | None
     algorithm: str | None
@@ -157,6 +181,16 @@ class RunSummary:
     exit_code: int | None
     signal: int | None
     diagnosis: DiagnosisSummary | None  # of its latest attempt
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSetup:
+    """How a run was started, and how often."""
+
+    seed: int | None
+    command: list[str]
+    config: dict[str, Any]
+    attempts: list[Attempt]  # oldest first
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,39 +227,104 @@ def ensure_index(graph: Graph) -> None:
     graph.run("CREATE INDEX by_Diagnosis_ts IF NOT EXISTS FOR (n:Diagnosis) ON (n.ts)")
 
 
-def matching_run_ids(graph: Graph, filters: GraphFilter, text: str = "") -> list[str] | None:
+def matching_run_ids(
+    graph: Graph, filters: GraphFilter, text: str = "", status: RunStatus | None = None
+) -> list[str] | None:
     """None if many runs match. If few do, an index scan would read nearly every run, so their ids are used."""
-    if not (text or any(filters.parameters.values())):
+    if not (text or status or any(filters.parameters.values())):
         return None
-    query = f"MATCH (run:TrainingRun) WHERE {_MATCHES} WITH run LIMIT {MAX_IDS + 1} RETURN collect(run.run_id) AS ids"
-    ids: list[str] = graph.read(query, text=text.lower(), **filters.parameters)[0]["ids"]
+    runs = "(run:TrainingRun {status: $stored})" if status else "(run:TrainingRun)"
+    query = f"MATCH {runs} WHERE {_MATCHES} WITH run LIMIT {MAX_IDS + 1} RETURN collect(run.run_id) AS ids"
+    stored = "running" if status in ("silent", "untracked") else status
+    ids: list[str] = graph.read(query, stored=stored, **_matching(filters, text, status))[0]["ids"]
     return ids if len(ids) <= MAX_IDS else None
 
 
-def active_runs(graph: Graph, filters: GraphFilter, text: str, limit: int) -> list[RunSummary]:
+def _matching(filters: GraphFilter, text: str, status: RunStatus | None) -> Row:
+    now = time.time()
+    times = {"silent_before": now - HEARTBEAT_TIMEOUT_S, "fresh": now - ATTENTION_S, "oldest": -math.inf}
+    return {"text": text.lower(), "status": status, **times, **filters.parameters}
+
+
+def active_runs(
+    graph: Graph,
+    filters: GraphFilter,
+    text: str,
+    limit: int,
+    *,
+    offset: int = 0,
+    status: RunStatus | None = None,
+    need_attention: bool = False,
+) -> list[RunSummary]:
     """Ordered by latest start or diagnosis, so a week-old run that has just failed comes first."""
-    run_ids = matching_run_ids(graph, filters, text)
-    rows = graph.read(
-        f"""{_NEWEST if run_ids is None else _BY_ID}
-        WITH run, max(ts) AS ts ORDER BY ts DESC, run.run_id LIMIT $limit RETURN {_SUMMARY}""",
-        run_ids=run_ids,
-        text=text.lower(),
-        limit=limit,
-        **filters.parameters,
-    )
+    rows = _listed(graph, f"RETURN {_SUMMARY}", filters, text, limit, offset, status, need_attention)
     return [_run(row) for row in rows]
 
 
-def find_run(graph: Graph, run_id: str) -> tuple[RunSummary, Row] | None:
-    """The run, and how it was set up: its `command`, `config` and `seed`."""
-    rows = graph.read(
-        f"MATCH (run:TrainingRun {{run_id: $id}}) RETURN run {{.command, .config, .seed}} AS setup, {_SUMMARY}",
-        id=run_id,
+def ids_to_triage(graph: Graph, filters: GraphFilter, text: str, limit: int) -> list[str]:
+    """The latest runs, and those that need attention however many are newer."""
+    columns = "RETURN collect(run.run_id) AS ids"
+    lists = (_listed(graph, columns, filters, text, limit, 0, None, wanted)[0]["ids"] for wanted in (True, False))
+    return list(dict.fromkeys(run_id for ids in lists for run_id in ids))
+
+
+def _listed(
+    graph: Graph,
+    columns: str,
+    filters: GraphFilter,
+    text: str,
+    limit: int,
+    offset: int,
+    status: RunStatus | None,
+    need_attention: bool,
+) -> list[Row]:
+    run_ids = None if need_attention else matching_run_ids(graph, filters, text, status)
+    return graph.read(
+        f"""{_NEED_ATTENTION if need_attention else _NEWEST if run_ids is None else _BY_ID}
+        WITH run, max(ts) AS ts ORDER BY ts DESC, run.run_id SKIP $offset LIMIT $limit {columns}""",
+        run_ids=run_ids,
+        limit=limit,
+        offset=offset,
+        count=offset + limit,
+        **_matching(filters, text, status),
     )
-    if not rows:
-        return None
-    setup = rows[0]["setup"]
-    return _run(rows[0]), setup | {"command": setup["command"] or [], "config": json.loads(setup["config"] or "{}")}
+
+
+def find_run(graph: Graph, run_id: str) -> tuple[RunSummary, RunSetup] | None:
+    return next(iter(find_runs(graph, [run_id])), None)
+
+
+def find_runs(graph: Graph, run_ids: list[str]) -> list[tuple[RunSummary, RunSetup]]:
+    rows = graph.read(
+        f"""UNWIND $ids AS id MATCH (run:TrainingRun {{run_id: id}})
+        RETURN run {{.command, .config, .seed, .launches}} AS setup, {_SUMMARY}""",
+        ids=run_ids,
+    )
+    return [(run := _run(row), _setup(run, row["setup"])) for row in rows]
+
+
+def _setup(run: RunSummary, stored: Row) -> RunSetup:
+    earlier = attempts(stored["launches"] or [], time.time())
+    start_ts = earlier.pop().start_ts if earlier else run.start_ts
+    ended = {name: getattr(run, name) for name in ("end_ts", "status", "exit_code", "signal")}
+    return RunSetup(
+        seed=stored["seed"],
+        command=stored["command"] or [],
+        config=json.loads(stored["config"] or "{}"),
+        attempts=[] if start_ts is None else [*earlier, Attempt(start_ts=start_ts, **ended)],
+    )
+
+
+def run_versions(graph: Graph, run_ids: Iterable[str]) -> dict[str, str]:
+    """For each run that exists, a text that changes with its outcome, its facts or its diagnoses."""
+    (row,) = graph.read(
+        """UNWIND $ids AS id MATCH (run:TrainingRun {run_id: id})
+        RETURN collect(id) AS ids, collect(run.status + toString(reduce(
+            sum = coalesce(run.start_ts, 0) + coalesce(run.facts_ts, 0),
+            revision IN [(run)-[:HAS_DIAGNOSIS]->(d) | d.revision] | sum + coalesce(revision, 0)))) AS versions""",
+        ids=list(run_ids),
+    )
+    return dict(zip(row["ids"], row["versions"], strict=True))
 
 
 def find_diagnosis(graph: Graph, incident_id: str) -> Diagnosis | None:

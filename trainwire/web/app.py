@@ -1,4 +1,4 @@
-"""Creates the FastAPI application. To add routes, add their module to ROUTERS."""
+"""Creates the FastAPI application. To add routes, add their module to _MODULES."""
 
 from __future__ import annotations
 
@@ -22,14 +22,15 @@ from trainwire.web.middleware import AuthMiddleware, RequestLimits, TimingMiddle
 from trainwire.web.models import ERROR_RESPONSES
 from trainwire.web.monitoring.instruments import ApiMetrics
 from trainwire.web.monitoring.links import PageLinks
-from trainwire.web.routes import blobs, diagnose, diagnoses, graph, logs, monitoring, runs, service
+from trainwire.web.routes import blobs, diagnose, diagnoses, graph, investigate, logs, monitoring, runs, service
 from trainwire.web.tokens import TokenStore
 
 MAX_ERRORS_SHOWN = 5
 
 Lifespan = Callable[[FastAPI], AbstractAsyncContextManager[object]]
 
-ROUTERS = [module.router for module in (diagnose, runs, logs, diagnoses, graph, service, monitoring, blobs)]
+_MODULES = (diagnose, runs, logs, investigate, diagnoses, graph, service, monitoring, blobs)
+ROUTERS = [module.router for module in _MODULES]
 
 
 class RedactedResponse(JSONResponse):

@@ -21,9 +21,11 @@ from trainwire.remediation.actions.heartbeat import note_delivery, why_abandoned
 from trainwire.remediation.actions.signing import Signer, load_key
 from trainwire.schemas import Action
 from trainwire.settings import Settings
+from trainwire.web.comparison import TriageCache
 from trainwire.web.index.runs import RunIndex
 from trainwire.web.intake import AsyncPublisher, Intake
 from trainwire.web.logs import RunLogs
+from trainwire.web.rollouts import RolloutCache
 from trainwire.web.semantic_search import SemanticSearch
 from trainwire.web.series import SeriesCache
 
@@ -78,6 +80,8 @@ class Backend:
         self.index = RunIndex(settings)
         self.logs = RunLogs(self.index, self.graph)
         self.series = SeriesCache(self.index)
+        self.rollouts = RolloutCache(settings)
+        self.triage = TriageCache(self.graph, self.catalogue)
         self.actions = TopicCache("actions", settings)
         self.feedback = TopicCache("feedback", settings)
         self.semantic_search = SemanticSearch(self.catalogue, self.graph)
@@ -128,6 +132,9 @@ def _warm_up_graph(graph: Graph) -> None:
     graph.run("CALL db.awaitIndexes()")
     queries.active_runs(graph, GraphFilter(), "", 1)
     queries.active_runs(graph, GraphFilter(), "-", 1)
+    queries.active_runs(graph, GraphFilter(), "", 1, need_attention=True)
+    queries.active_runs(graph, GraphFilter(), "", 1, status="running")
+    queries.run_versions(graph, queries.ids_to_triage(graph, GraphFilter(), "", 1))
     queries.filter_options(graph)
     queries.find_run(graph, "-")
     queries.find_diagnosis(graph, "-")

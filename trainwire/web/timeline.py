@@ -9,10 +9,13 @@ from typing import Literal
 
 from trainwire.diagnosis.incidents import incidents
 from trainwire.diagnosis.model import NEW_FACTS, Subgraph
+from trainwire.knowledge.attempts import Attempt
 from trainwire.knowledge.explorer import strongest_symptoms
-from trainwire.knowledge.queries import RunRecord, RunSummary
+from trainwire.knowledge.queries import RunRecord
 from trainwire.remediation.actions.audit import outcome
 from trainwire.schemas import Action, Diagnosis, Feedback, Symptom
+
+UNLISTED = "unlisted"  # as the fault of feedback: the catalogue lacks the cause, which the note gives
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,10 +34,13 @@ class TimelineEntry:
 
 
 def timeline(
-    run: RunSummary, record: RunRecord, subgraph: Subgraph, actions: list[Action], feedback: list[Feedback]
+    attempts: list[Attempt], record: RunRecord, subgraph: Subgraph, actions: list[Action], feedback: list[Feedback]
 ) -> list[TimelineEntry]:
     """Oldest first. At equal times a cause comes before what followed from it."""
-    entries = [] if run.start_ts is None else [TimelineEntry(ts=run.start_ts, kind="start", title="Started")]
+    entries = [
+        TimelineEntry(ts=attempt.start_ts, kind="start", title=f"Started again (attempt {n})" if n > 1 else "Started")
+        for n, attempt in enumerate(attempts, 1)
+    ]
     for incident_id, symptoms in incidents(record.symptoms).items():
         answer = record.diagnoses.get(incident_id)
         if answer and answer.status == "healthy":  # what it recovered from has been withdrawn
@@ -42,15 +48,27 @@ def timeline(
                 replace(symptom, strength=symptom.strength or 1.0) for symptom in symptoms if symptom.name != NEW_FACTS
             ]
         entries += _symptoms(incident_id, strongest_symptoms(symptoms, subgraph))
-    if run.end_ts is not None:
-        how = f"Killed by signal {run.signal}" if run.signal else f"Exited with code {run.exit_code}"
-        entries.append(
-            TimelineEntry(ts=run.end_ts, kind="end", title=how if run.status == "failed" else run.status.title())
-        )
+    entries += (TimelineEntry(ts=each.end_ts, kind="end", title=_ending(each)) for each in attempts if each.end_ts)
     entries += map(_diagnosis, record.diagnoses.values())
     entries += (_action(step, feedback) for step in actions)
-    entries += (_feedback(event) for event in feedback if event.source == "person")  # an outcome has its step
+    entries += map(_feedback, _without_repeats(feedback))
     return sorted(entries, key=lambda entry: entry.ts)
+
+
+def _ending(attempt: Attempt) -> str:
+    if attempt.status != "failed":
+        return attempt.status.title()
+    return f"Killed by signal {attempt.signal}" if attempt.signal else f"Exited with code {attempt.exit_code}"
+
+
+def _without_repeats(feedback: list[Feedback]) -> Iterator[Feedback]:
+    """What people said, once however often it was sent. An outcome is shown by its action's step."""
+    last: dict[object, tuple[bool, str]] = {}
+    for event in sorted((event for event in feedback if event.source == "person"), key=lambda event: event.ts):
+        subject = event.author, event.incident_id, event.fault, event.action_id
+        if last.get(subject) != (event.success, event.note):
+            last[subject] = event.success, event.note
+            yield event
 
 
 def _symptoms(incident_id: str, symptoms: list[Symptom]) -> Iterator[TimelineEntry]:
@@ -90,6 +108,8 @@ def _action(step: Action, feedback: list[Feedback]) -> TimelineEntry:
 def _feedback(event: Feedback) -> TimelineEntry:
     if event.action_id:
         title = f"{event.author}: the action {'helped' if event.success else 'did not help'}"
+    elif event.fault == UNLISTED:
+        title = f"{event.author}: the cause is not in the catalogue"
     else:
         title = f"{event.author}: {event.fault} is {'right' if event.success else 'wrong'}"
     return TimelineEntry(

@@ -212,6 +212,7 @@ class Alarm:
     position: int  # the line, or the number of the observation, at which the trouble began
     statement: str  # what the metric did, in a sentence
     subject: str = ""
+    step: int | None = None  # at `position`
 
 
 class AlarmState:
@@ -229,8 +230,11 @@ class AlarmState:
         name = anomaly.symptom
         holders = self._holders.setdefault(name, set())
         if not holders or anomaly.strength > self.alarms[name].strength:
-            position, statement = anomaly.after[0].position, _statement(anomaly)
-            self.alarms[name] = Alarm(name, anomaly.strength, _evidence(anomaly), position, statement, anomaly.subject)
+            first, evidence, statement = anomaly.after[0], _evidence(anomaly), _statement(anomaly)
+            step = int(first.step) if first.step is not None and abs(first.step) < 2**53 else None
+            self.alarms[name] = Alarm(
+                name, anomaly.strength, evidence, first.position, statement, anomaly.subject, step
+            )
         holders.add(holder)
 
     def release(self, holder: object, symptom: str) -> None:

@@ -65,6 +65,7 @@ class Finding:
     statement: str = ""
     ranks: list[int] = field(default_factory=list)
     examples: list[Example] = field(default_factory=list)
+    step: int | None = None
     logged_at: float = 0.0  # by the log's own timestamps; orders the failures of several files
     # The rest serve to tell whether the job outlived it. They change with every repeat, which is no news.
     last: LogPosition = field(default=LogPosition(), compare=False)
@@ -126,7 +127,13 @@ def merged(known: Finding | None, match: Match, message: Message, rank: int | No
 
 
 def from_alarm(alarm: Alarm) -> Finding:
-    return Finding(strength=alarm.strength, evidence=alarm.evidence, position=alarm.position, statement=alarm.statement)
+    return Finding(
+        strength=alarm.strength,
+        evidence=alarm.evidence,
+        position=alarm.position,
+        statement=alarm.statement,
+        step=alarm.step,
+    )
 
 
 def internal_error(what: str, error: Exception) -> Finding:

@@ -186,7 +186,7 @@ class CompletionReview:
         finding = Finding(
             strength=1.0, evidence=evidence, position=position, statement=redact(statement + remark), examples=examples
         )
-        self._of_text[DEGENERATES] = finding
+        self._of_text[DEGENERATES] = finding = replace(finding, step=step)
         if gainer and is_paid and "one-term-takes-gain" not in self._explained:
             paid = f"From step {step}, `{gainer}` pays for repetition, and supplies most of the reward's gain{remark}"
             self._of_text[REPEATS_FOR_TERM] = replace(finding, statement=redact(paid))

@@ -19,6 +19,7 @@ from trainwire.web.access import READ, Writer
 from trainwire.web.backend import BackendDep
 from trainwire.web.models import NOT_FOUND, Name, NameQuery, RequestBody, Text
 from trainwire.web.series import RunSeries
+from trainwire.web.timeline import UNLISTED
 
 BEFORE_S, AFTER_S = 120.0, 5.0  # seconds around a diagnosis in which resource usage counts
 
@@ -29,7 +30,10 @@ class FeedbackRequest(RequestBody):
     """Whether a fault was right, or an action helped."""
 
     success: Annotated[StrictBool, Field(description="Whether the fault is right, or the action helped.")]
-    fault: Annotated[Name | None, Field(description="Default: the action's, or else the likeliest.")] = None
+    fault: Annotated[
+        Name | None,
+        Field(description="Default: the action's, or else the likeliest. `unlisted` is none that is known."),
+    ] = None
     action_id: Annotated[Name | None, Field(description="From the run's timeline.")] = None
     note: Annotated[Text, Field(max_length=2000)] = ""
 
@@ -62,6 +66,12 @@ def get_diagnosis_graph(incident_id: str, backend: BackendDep) -> Neighbourhood:
     return explorer.evidence_chain(backend.graph, run, diagnosis, backend.catalogue.subgraph)
 
 
+@router.get("/v1/faults", dependencies=[READ])
+async def list_faults(backend: BackendDep) -> dict[str, str]:
+    """The catalogue's faults: each id with its title."""
+    return {fault.id: fault.title for fault in backend.catalogue.faults.values()}
+
+
 @router.post("/v1/diagnoses/{incident_id}/feedback", status_code=201, responses=NOT_FOUND)
 async def add_feedback(incident_id: str, body: FeedbackRequest, caller: Writer, backend: BackendDep) -> Feedback:
     """Say whether a fault is right, or an action helped. It is recorded under the token's name."""
@@ -76,7 +86,7 @@ async def add_feedback(incident_id: str, body: FeedbackRequest, caller: Writer, 
         fault, remedy = action.fault, action.name
     if fault is None:
         raise HTTPException(422, "body.fault: this diagnosis names no fault, so say which it was")
-    if fault not in backend.catalogue.faults and all(fault != listed.id for listed in diagnosis.faults):
+    if fault not in (UNLISTED, *backend.catalogue.faults, *(listed.id for listed in diagnosis.faults)):
         raise HTTPException(422, f"body.fault: there is no fault {fault!r}; `trainwire faults` lists them")
     event = Feedback(
         run_id=diagnosis.run_id,

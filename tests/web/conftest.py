@@ -1,5 +1,8 @@
 """The API, served from this process against the test stack, with a token for each role."""
 
+import itertools
+import math
+import random
 import socket
 import threading
 import time
@@ -16,18 +19,21 @@ import uvicorn
 from fastapi import FastAPI
 
 import trainwire
+from trainwire.history.facts import RunFacts
 from trainwire.knowledge import history
 from trainwire.remediation.actions.gate import proposal
 from trainwire.remediation.actions.signing import Signer, load_key
 from trainwire.remediation.playbooks.loading import load_playbooks
 from trainwire.rollouts import EventWriter
-from trainwire.schemas import Diagnosis, LogChunk, Metrics, RunEvent
+from trainwire.schemas import Completion, Diagnosis, LogChunk, Metrics, RunEvent
+from trainwire.schemas.completions import Source
 from trainwire.settings import Settings
 from trainwire.web.app import create_app
 from trainwire.web.middleware import RequestLimits
 from trainwire.web.tokens import ROLES, TokenStore
 
 OWNER_TOKEN = "the-owner-of-the-tests"
+HTML = '<img src=x onerror="document.title=1"><script>document.title=1</script><b>bold</b>'
 NO_RATE_LIMIT = RequestLimits(rate=1e6)
 
 
@@ -140,15 +146,10 @@ def _quoted(diagnosis):
 
 
 @pytest.fixture
-def awaiting(api, trainwire_stack, failed_run, monkeypatch):
+def awaiting(api, trainwire_stack, failed_run, send, monkeypatch):
     """`awaiting()` proposes an action for a new failed run, and returns it once the gate asks for approval."""
     key = load_key(trainwire_stack.settings.home)
     monkeypatch.setenv("TRAINWIRE_SIGNING_KEY", key)  # the API has another home
-
-    def send(*events):
-        with EventWriter(api.settings) as writer:
-            for event in events:
-                writer.send(event)
 
     def propose(playbook="shrink-batch", fault="gpu-oom", way="restart", **details):
         run = failed_run(["torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."], "awaiting")
@@ -160,5 +161,54 @@ def awaiting(api, trainwire_stack, failed_run, monkeypatch):
         wait_for(lambda: "awaiting-approval" in timeline().text)
         return action
 
-    propose.send = send
     return propose
+
+
+@pytest.fixture(scope="session")
+def send(api):
+    def write(*events):
+        with EventWriter(api.settings) as writer:
+            for event in events:
+                writer.send(event)
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def sweep(api, send):
+    """The ids of a script's runs, by their rate. Each prints 200 steps at once, and from 1 up has NaN from step 120."""
+    name, now = f"sweep-{uuid.uuid4().hex[:8]}", time.time()
+    ids = {rate: f"{name}/lr-{rate}" for rate in (0.01, 0.1, 1.0, 3.0)}
+    for number, (rate, run_id) in enumerate(ids.items()):
+        began = now - 40 + 5 * number
+        common = {"run_id": run_id, "stream": "job", "since": began}
+        facts = RunFacts(script=f"/home/me/{name}.py", settings={"lr": rate, "seed": number, "batch": 8}).to_json()
+        losses = [math.nan if rate >= 1 and step >= 120 else 2 / (1 + step / 20) for step in range(200)]
+        lines = [f"step {step} loss {loss:.4f} reward {1235 + 0.042 * step:.1f}" for step, loss in enumerate(losses)]
+        send(
+            RunEvent(**common, kind="start", ts=began, facts=facts),
+            RunEvent(**common, kind="end", ts=began + 2, exit_code=0),
+        )
+        wait_for(lambda run_id=run_id: api.client.get(f"/v1/runs/{run_id}").json().get("status") == "finished")
+        send(LogChunk(**common, ts=began + 1, first_line=1, lines=lines, last=True))
+    wait_for(lambda: len(api.client.get("/v1/runs", params={"q": name, "attention": True}).json()) == 2)
+    return ids
+
+
+@pytest.fixture(scope="session")
+def hacked(api, send):
+    """A run of 30 steps whose `keyword` reward pays for a word, which takes over. Some replies hold HTML."""
+    run_id, began, rng = f"hacked-{uuid.uuid4().hex[:8]}", time.time() - 40, random.Random(0)
+    words = [f"{first}{last}" for first in ("add", "sum", "tak", "mov", "count") for last in ("s", "ed", "ing", "er")]
+    events = [RunEvent(run_id=run_id, kind="start", stream="job", since=began, ts=began)]
+    for step, index in itertools.product(range(1, 31), range(16)):
+        uses = rng.randint(0, 1) + max(0, min(step, 24) - 10) * rng.randint(0, 2) // 3
+        text = " ".join(rng.sample(rng.sample(words, 10) + ["therefore"] * uses, 10 + uses))
+        rewards = {"correct": float(rng.random() < 0.3), "keyword": float(uses)}
+        group = {"prompt": f"What is {step} + {index // 4}?", "group": str(index // 4), "index": index}
+        completion = Completion(step=step, text=f"{text} {HTML}", reward=sum(rewards.values()), rewards=rewards, **group)
+        source = Source(stream="job", seq=len(events), since=began, ts=began + step, last=(step, index) == (30, 15))
+        events.append(source.stamp(completion, run_id))
+    send(*events, events[1], RunEvent(run_id=run_id, kind="end", stream="job", since=began, ts=began + 31, exit_code=0))
+    wait_for(lambda: any(d["examples"] for d in api.client.get("/v1/diagnoses", params={"run_id": run_id}).json()))
+    return run_id

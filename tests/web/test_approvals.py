@@ -26,11 +26,11 @@ def test_a_high_risk_action_needs_two_tokens_and_each_is_named(api, awaiting, ev
     assert steps(api, action)[2:] == [("endorsed", "only-approve"), ("endorsed", "owner"), ("approved", "gate")]
 
 
-def test_a_denial_is_final_and_a_forged_step_is_neither_shown_nor_approvable(api, awaiting):
+def test_a_denial_is_final_and_a_forged_step_is_neither_shown_nor_approvable(api, awaiting, send):
     action = awaiting()
     forger = Signer("another key")
     forged = forger.step(replace(action, number=2), "awaiting-approval", "gate")
-    awaiting.send(forger.step(action, "approved", "gate"), forger.sign(replace(action, number=2)), forged)
+    send(forger.step(action, "approved", "gate"), forger.sign(replace(action, number=2)), forged)
     assert answer(api, forged, "approve").status_code == 404
     assert answer(api, action, "deny").status_code == 201
     assert answer(api, action, "approve", "owner").status_code == 409
@@ -38,12 +38,12 @@ def test_a_denial_is_final_and_a_forged_step_is_neither_shown_nor_approvable(api
     assert steps(api, forged) == []
 
 
-def test_an_action_whose_executor_is_silent_is_refused_until_it_is_heard_again(api, awaiting):
+def test_an_action_whose_executor_is_silent_is_refused_until_it_is_heard_again(api, awaiting, send):
     action = awaiting()
     assert steps(api, action)[-1][0] == "awaiting-approval"
     api.app.state.backend.actions.delivered[action.action_id] -= heartbeat.HEARTBEAT_TIMEOUT_S
     refusal = answer(api, action, "approve")
     assert refusal.status_code == 409 and "(run@node-7:41) has died or is cut off" in refusal.json()["detail"]
     assert steps(api, action)[-1][0] == "expired"
-    awaiting.send(action)
+    send(action)
     assert answer(api, action, "approve").status_code == 201

@@ -30,7 +30,8 @@ def schema(api):
 def known(failed_run):
     """With ids that exist, a request gets past the 404."""
     run = failed_run(["MemoryError"], "fuzzed", losses=[1.0, float("nan")])
-    return {"run_id": run["run_id"], "incident_id": run["diagnosis"]["incident_id"], "node": "Fault:gpu-oom"}
+    ids = dict.fromkeys(("run_id", "good", "bad"), run["run_id"])
+    return ids | {"incident_id": run["diagnosis"]["incident_id"], "node": "Fault:gpu-oom"}
 
 
 @pytest.mark.parametrize(("method", "path"), OPERATIONS)
@@ -46,6 +47,8 @@ def test_each_route_accepts_a_request_and_gives_no_server_error_or_undocumented_
             for given_values in (case.path_parameters, case.query):
                 if isinstance(given_values, dict):
                     given_values.update({name: known[name] for name in known.keys() & given_values.keys()})
+            if path == "/v1/diff" and isinstance(case.query, dict):  # the run has no last good one
+                case.query["good"] = known["good"]
             if path.endswith("/feedback") and isinstance(case.body, dict):  # random ids name no fault or action
                 case.body = case.body | {"fault": None, "action_id": None}
         checks = [not_a_server_error, status_code_conformance, response_schema_conformance]

@@ -199,7 +199,7 @@ def test_a_waiting_action_is_approved_or_denied_from_the_page(page, api, awaitin
     expect(card).to_have_count(0)
 
 
-def test_a_healed_run_says_of_what_and_by_which_change(page, api, awaiting):
+def test_a_healed_run_says_of_what_and_by_which_change(page, api, awaiting, send):
     action = awaiting(parameters={"batch": 256}, previous={"batch": 512})
     sign_in(page, api.tokens["owner"], f"/#/runs/{action.run_id}")
     card = page.get_by_role("region", name="Cure")
@@ -207,10 +207,10 @@ def test_a_healed_run_says_of_what_and_by_which_change(page, api, awaiting):
     expect(page.get_by_role("region", name="Timeline")).to_contain_text("approved (gate")
     expect(card).to_have_count(0)
     signer = Signer(os.environ["TRAINWIRE_SIGNING_KEY"])
-    awaiting.send(*(signer.step(action, state, action.executor, reason=HTML) for state in ("executing", "verified")))
+    send(*(signer.step(action, state, action.executor, reason=HTML) for state in ("executing", "verified")))
     expect(card).to_contain_text(re.compile(f"shrink-batch.*gpu-oom.*batch 512 → 256.*{re.escape(HTML)}"))
     second = replace(action, number=2)
-    awaiting.send(*(signer.step(second, state, action.executor) for state in ("proposed", "executing", "failed")))
+    send(*(signer.step(second, state, action.executor) for state in ("proposed", "executing", "failed")))
     expect(page.get_by_role("region", name="Timeline")).to_contain_text("shrink-batch: not verified")
     expect(card).to_have_count(0)
 

@@ -55,7 +55,7 @@ def stored_records(graph: Graph, catalogue: Catalogue, run_ids: Sequence[str]) -
                 commit=own.facts.commit or run.git_sha or "",
             ),
             diagnosis=diagnosis,
-            failure=diagnosis and failure_of(diagnosis, own.symptoms, catalogue),
+            failure=failure_of(diagnosis, own.symptoms, catalogue) if diagnosis else None,
         )
     return records
 

@@ -77,7 +77,7 @@ class _RunRollouts:
     def __init__(self, run_id: str, settings: Settings) -> None:
         self._run_id, self._settings = run_id, settings
         self.lock = threading.Lock()
-        self._file = tempfile.SpooledTemporaryFile(8 << 20, dir=settings.home)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(8 << 20)  # noqa: SIM115
         self._offsets: dict[int, int] = {}
         self._fresh_until = 0.0
         self._steps: dict[tuple[int, float], _Step] = defaultdict(_Step)  # by step, and by the launch's `since`
@@ -171,7 +171,7 @@ class _RunRollouts:
 
     def _load(self, offset: int, size: int) -> list[Completion]:
         self._file.seek(offset)
-        completions: list[Completion] = pickle.loads(self._file.read(size))  # this process wrote it, and has no name
+        completions: list[Completion] = pickle.loads(self._file.read(size))  # only this process can write there
         return completions
 
 

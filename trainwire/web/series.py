@@ -14,7 +14,7 @@ from typing import NamedTuple
 from trainwire.diagnosis.detectors.monitor import Reading
 from trainwire.diagnosis.detectors.names import COUNTERS, MAX_NAME_LENGTH, Role, classify
 from trainwire.diagnosis.logs.lines import clean
-from trainwire.diagnosis.logs.metric_formats import WORDS, format_of
+from trainwire.diagnosis.logs.metric_formats import WORDS, format_of, training_bar
 from trainwire.diagnosis.logs.prefilter import METRIC, Prefilter
 from trainwire.schemas import LogChunk, Metrics
 from trainwire.web.index.runs import RunIndex
@@ -44,6 +44,8 @@ class PrintedMetricParser:
         block = self._prefilter.filter(clean(text.encode(errors="replace")), max(expected, chunk.first_line))
         for index in block.indexes(METRIC):
             found = format_of(line := block.lines[index])
+            if found.is_bar and (bar := training_bar(line.decode(errors="replace"))):
+                self._step = bar.steps  # as the detectors count, so that a fault's step is the chart's
             process = chunk.rank, found.labels(line)[: found.process_labels]
             for name, value in self._line(found.readings(line), process).items():
                 yield name, MetricPoint(chunk.ts, self._step, value, block.numbers[index])

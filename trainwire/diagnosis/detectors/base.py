@@ -42,6 +42,7 @@ class Anomaly(NamedTuple):
     healthy: str  # what a healthy run would show
     statement: str = ""  # what happened, if the samples alone do not say
     subject: str = ""  # the reward function that it is about
+    began: float | None = None  # the step, or else the report, at which a trend began that `after` only ends
 
 
 class Batch(NamedTuple):
@@ -212,7 +213,7 @@ class Alarm:
     position: int  # the line, or the number of the observation, at which the trouble began
     statement: str  # what the metric did, in a sentence
     subject: str = ""
-    step: int | None = None  # at `position`
+    step: int | None = None  # at which the trouble began
 
 
 class AlarmState:
@@ -231,7 +232,8 @@ class AlarmState:
         holders = self._holders.setdefault(name, set())
         if not holders or anomaly.strength > self.alarms[name].strength:
             first, evidence, statement = anomaly.after[0], _evidence(anomaly), _statement(anomaly)
-            step = int(first.step) if first.step is not None and abs(first.step) < 2**53 else None
+            began = first.step if anomaly.began is None else anomaly.began
+            step = round(began) if began is not None and abs(began) < 2**53 else None
             self.alarms[name] = Alarm(
                 name, anomaly.strength, evidence, first.position, statement, anomaly.subject, step
             )

@@ -185,7 +185,8 @@ class NotLearning(Periodic):
             f"{series.key.name.strip()[-80:]} began near {figure(early)} and is {figure(late)} at "
             f"{place(series.places[-1][2], series.count)}: it has not risen, {room}"
         )
-        return Anomaly("reward-stays-level", 1.0, series.first, series.last(2), "rising", statement)
+        began = 1 if series.first.step is None else series.first.step
+        return Anomaly("reward-stays-level", 1.0, series.first, series.last(2), "rising", statement, began=began)
 
     def _room(self, series: Series, values: list[float], run: TrainingState) -> str:
         """What shows that a higher return is to be had. A run that is at its best from the start is level too."""

@@ -161,13 +161,14 @@ class GainOfOneTerm(Periodic):
             return None
         name, gained = term_of(gainer.key.name), trends[gainer]
         share = gained.gain / sum(max(each.gain, 0) for each in trends.values())
+        since = onset(gainer, gained.early + gained.gain / 10)
         statement = (
-            f"From {onset(gainer, gained.early + gained.gain / 10)}, `{name}` supplies "
+            f"From {since}, `{name}` supplies "
             f"{'all' if share > 0.95 else 'most'} of the reward's gain ({figure(total.early)} to {figure(total.late)}) "
             f"while `{term_of(task.key.name)}` {_stalled(trends[task])}"
         )
-        after = [gainer.sample(), task.sample()]
-        return Anomaly("one-term-takes-gain", 1.0, gainer.first, after, "rising with the reward", statement, name)
+        after, healthy = [gainer.sample(), task.sample()], "rising with the reward"
+        return Anomaly("one-term-takes-gain", 1.0, gainer.first, after, healthy, statement, name, since.number)
 
     def _is_given_up(self, task: Series, score: Trend, gainer: Series, total: Trend) -> bool:
         """A shaping reward that is earned early, beside a task that holds its level, is doing its job."""
@@ -205,12 +206,13 @@ class HeldOutGap(Periodic):
         is_stalled = total.gain > 0.3 * full and worst.count >= 5 and FLOOR < score.early / size < CEILING
         if not (is_lost or is_stalled):
             return None
+        since = onset(series, total.early + total.gain / 5)
         statement = (
-            f"From {onset(series, total.early + total.gain / 5)}, the training reward rises ({figure(total.early)} to "
+            f"From {since}, the training reward rises ({figure(total.early)} to "
             f"{figure(total.late)}) while the held-out `{worst.key.name.strip()[-80:]}` {_stalled(score)}"
         )
-        after = [series.sample(), worst.sample()]
-        return Anomaly("held-out-score-stalls", 1.0 if is_lost else 0.8, worst.first, after, "rising", statement)
+        after, strength = [series.sample(), worst.sample()], 1.0 if is_lost else 0.8
+        return Anomaly("held-out-score-stalls", strength, worst.first, after, "rising", statement, began=since.number)
 
 
 def _held_out(run: TrainingState) -> list[Series]:

@@ -48,14 +48,15 @@ class Mismatch(Periodic):
         is_high = limit > ideal
         healthy = f"{'under' if is_high else 'over'} {limit:g}"
         was_sound = (series.start - ideal) / (limit - ideal) <= 1
+        since = onset(series, limit, is_high)
         statement = (
-            f"From {onset(series, limit, is_high)}, the trainer and the rollout engine disagree on the same tokens: "
+            f"From {since}, the trainer and the rollout engine disagree on the same tokens: "
             f"{name[-80:]} is {recent_level(series, 3):.3g} (healthy: {healthy})"
             + (f", up from {series.start:.3g}" if was_sound and is_high else "")
             + (FROM_THE_START * (not was_sound))
         )
         strength = (1.0 if gaps[-3] > 2 else 0.8) * (1.0 if "pearson" not in name else 0.9)
-        return Anomaly("log-probs-disagree", strength, series.first, series.last(3), healthy, statement)
+        return Anomaly("log-probs-disagree", strength, series.first, series.last(3), healthy, statement, began=since.number)
 
 
 class ToolFailures(Periodic):
@@ -70,12 +71,11 @@ class ToolFailures(Periodic):
         if not (is_new or is_lasting or min(series.values[-5:]) > 0.9):
             return None
         level = mean(series.values[-5:])
-        statement = (
-            f"From {onset(series, (start + level) / 2 if is_new else 0)}, tools or the sandbox fail for {level:.0%} "
-            "of the attempts" + (f", up from {start:.0%}" if is_new else "")
-        )
+        since = onset(series, (start + level) / 2 if is_new else 0)
+        statement = f"From {since}, tools or the sandbox fail for {level:.0%} of the attempts"
+        statement += f", up from {start:.0%}" if is_new else ""
         strength = 1.0 if is_new or level > 0.9 else 0.7
-        return Anomaly("tools-fail", strength, series.first, series.last(3), "near 0", statement)
+        return Anomaly("tools-fail", strength, series.first, series.last(3), "near 0", statement, began=since.number)
 
 
 class TiedGroups(Periodic):
@@ -101,7 +101,7 @@ class TiedGroups(Periodic):
             if len(terms(run)) == 1:
                 name = f"`{term_of(terms(run)[0].key.name)}`"
             statement += f". {_difficulty(level, reward, run)} ({name} is {figure(mean(reward.values[-span:]))})"
-        return Anomaly("groups-tied", 1.0, series.first, series.last(3), "under 0.5", statement)
+        return Anomaly("groups-tied", 1.0, series.first, series.last(3), "under 0.5", statement, began=since.number)
 
     def _has_converged(self, series: Series, level: float | None, run: TrainingState) -> bool:
         """Groups also tie as the task is solved."""

@@ -72,8 +72,18 @@ def has_lasted(series: Series, reports: int) -> bool:
     return is_long(reports, series.places[-min(reports, len(series.places))][2], series.places[-1][2])
 
 
-def onset(series: Series, level: float, rising: bool = True) -> str:
-    """Such as "step 12": from where the series has stayed beyond the level."""
+class Onset(NamedTuple):
+    """It reads as "step 12", or as "report 12" for a series with no steps."""
+
+    unit: str
+    number: float
+
+    def __str__(self) -> str:
+        return f"{self.unit} {self.number:.0f}"
+
+
+def onset(series: Series, level: float, rising: bool = True) -> Onset:
+    """From where the series has stayed beyond the level."""
     points = series.earlier.points(series.values, series.places)
     sign = 1 if rising else -1
     # The split that leaves the fewest values on its wrong side, which a few outliers do not move.
@@ -82,7 +92,7 @@ def onset(series: Series, level: float, rising: bool = True) -> str:
         balance += -1 if sign * (value - level) > 0 else 1
         if balance > best:
             best, index = balance, number
-    return f"report {points[index][0] + 1:.0f}" if series.first.step is None else f"step {points[index][0]:.0f}"
+    return Onset("report", points[index][0] + 1) if series.first.step is None else Onset("step", points[index][0])
 
 
 def place(step: float | None, report: int) -> str:

@@ -206,7 +206,9 @@ def hacked(api, send):
         text = " ".join(rng.sample(rng.sample(words, 10) + ["therefore"] * uses, 10 + uses))
         rewards = {"correct": float(rng.random() < 0.3), "keyword": float(uses)}
         group = {"prompt": f"What is {step} + {index // 4}?", "group": str(index // 4), "index": index}
-        completion = Completion(step=step, text=f"{text} {HTML}", reward=sum(rewards.values()), rewards=rewards, **group)
+        completion = Completion(
+            step=step, text=f"{text} {HTML}", reward=sum(rewards.values()), rewards=rewards, **group
+        )
         source = Source(stream="job", seq=len(events), since=began, ts=began + step, last=(step, index) == (30, 15))
         events.append(source.stamp(completion, run_id))
     send(*events, events[1], RunEvent(run_id=run_id, kind="end", stream="job", since=began, ts=began + 31, exit_code=0))

@@ -80,7 +80,7 @@ class Backend:
         self.index = RunIndex(settings)
         self.logs = RunLogs(self.index, self.graph)
         self.series = SeriesCache(self.index)
-        self.rollouts = RolloutCache(settings)
+        self.rollouts = RolloutCache(self.index, settings)
         self.triage = TriageCache(self.graph, self.catalogue)
         self.actions = TopicCache("actions", settings)
         self.feedback = TopicCache("feedback", settings)

@@ -20,11 +20,11 @@ from trainwire.redact import redact_fields
 from trainwire.schemas import Completion, Trajectory
 from trainwire.schemas.completions import Source
 from trainwire.settings import Settings
+from trainwire.web.index.runs import CATCH_UP_S, RunIndex
 
 MAX_CACHED_RUNS = 8
 MAX_CHARTED_STEPS, MAX_FUNCTIONS = 400, 24
 READ_BUDGET_S = 0.3  # per request; the next request continues
-FRESH_S = 1.0  # for so long after reaching the end, Kafka is not asked again
 
 
 class UnknownFunction(ValueError):
@@ -74,12 +74,11 @@ class _Step:
 
 
 class _RunRollouts:
-    def __init__(self, run_id: str, settings: Settings) -> None:
-        self._run_id, self._settings = run_id, settings
+    def __init__(self, run_id: str, index: RunIndex, settings: Settings) -> None:
+        self._run_id, self._index, self._settings = run_id, index, settings
         self.lock = threading.Lock()
         self._file = tempfile.SpooledTemporaryFile(8 << 20)  # noqa: SIM115
         self._offsets: dict[int, int] = {}
-        self._fresh_until = 0.0
         self._steps: dict[tuple[int, float], _Step] = defaultdict(_Step)  # by step, and by the launch's `since`
         self._functions: set[str] = set()
         self._episodes = 0
@@ -90,16 +89,19 @@ class _RunRollouts:
 
     def read_more(self) -> bool:
         """Whether it reached the end."""
-        if time.monotonic() < self._fresh_until:
-            return True
+        topic = self._index.topics["trajectories"]
+        is_indexed, known = topic.update(CATCH_UP_S), topic.spans(self._run_id.encode(errors="replace"))
+        if all(end <= self._offsets.get(n, 0) for n, each in known.partitions.items() for _, end in each.spans[-1:]):
+            return is_indexed
         # If the offsets are invalid, as a deleted topic's are, the next read starts over.
         offsets, self._offsets = self._offsets, {}
-        with BatchReader("trajectories", run_id=self._run_id, offsets=offsets, settings=self._settings) as reader:
+        with BatchReader(
+            "trajectories", run_id=self._run_id, offsets=offsets, settings=self._settings, find_spans=lambda *_: known
+        ) as reader:
             ends, deadline = reader.end_offsets(), time.monotonic() + READ_BUDGET_S
             while (is_behind := any(at < ends[n] for n, at in reader.offsets.items())) and time.monotonic() < deadline:
                 self._add([received.event for received in reader.poll(200, timeout=0.005)])
             self._offsets = reader.offsets
-        self._fresh_until = 0.0 if is_behind else time.monotonic() + FRESH_S
         return not is_behind
 
     def _add(self, trajectories: list[Trajectory]) -> None:
@@ -185,11 +187,12 @@ def _rewards(step: int, parts: list[_Step]) -> StepRewards:
 class RolloutCache:
     """Keeps the completions of the most recently requested runs."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._run = lru_cache(MAX_CACHED_RUNS)(lambda run_id: _RunRollouts(run_id, settings))
+    def __init__(self, index: RunIndex, settings: Settings) -> None:
+        self._index = index
+        self._run = lru_cache(MAX_CACHED_RUNS)(lambda run_id, deletions: _RunRollouts(run_id, index, settings))
 
     def find(self, run_id: str, query: RolloutQuery, offset: int | None, span: tuple[float, float]) -> RunRollouts:
         """`span` bounds when the launches began whose completions count. With no `offset`, steps give their latest."""
-        run = self._run(run_id)
+        run = self._run(run_id, self._index.deletions)
         with run.lock:
             return run.find(query, offset, span, run.read_more())

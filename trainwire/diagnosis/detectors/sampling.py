@@ -56,7 +56,9 @@ class Mismatch(Periodic):
             + (FROM_THE_START * (not was_sound))
         )
         strength = (1.0 if gaps[-3] > 2 else 0.8) * (1.0 if "pearson" not in name else 0.9)
-        return Anomaly("log-probs-disagree", strength, series.first, series.last(3), healthy, statement, began=since.number)
+        return Anomaly(
+            "log-probs-disagree", strength, series.first, series.last(3), healthy, statement, began=since.number
+        )
 
 
 class ToolFailures(Periodic):

@@ -105,8 +105,9 @@ def test_series_follow_a_run_and_count_a_resent_event_once(api, run, get, eventu
         ("loss", "loss", [0.5, 0.4, 0.3])
     ]
     with EventWriter(api.settings) as writer:
+        launch = {"run_id": run["run_id"], "stream": "job", "since": run["start_ts"]}
         for seq in (3, 4, 4):
-            writer.send(Metrics(run_id=run["run_id"], ts=time.time(), stream="job", seq=seq, values={"loss": 0.2}))
+            writer.send(Metrics(**launch, ts=time.time(), seq=seq, values={"loss": 0.2}))
     assert eventually(lambda: losses(4))[0]["steps"] == [1, 2, 3, None]
 
 

@@ -1,7 +1,7 @@
 """Makes GRPO's episodes, by one reply or by the user's agent, scores them, and records them as trajectories.
 
-A trajectory has a step for each reply. Its `state` is the prompt, as text or OpenAI's messages, and its `action` is the
-reply, as text or a message. `info` has the request's `tools`, if any. The metadata has:
+A trajectory has a step for each reply. Its `state` is the prompt: text, OpenAI's messages, or with tools a request of
+`messages` and `tools`. Its `action` is the reply, as text or a message. The metadata has:
 
     prompt, output     the row's prompt, and the text that was scored
     messages, tools    the last request with its reply, unless the prompt is plain text
@@ -77,8 +77,8 @@ class EpisodeRunner:
     def _attempts(self, tasks: Sequence[Task], seed: int, sampling: Mapping[str, Any]) -> Iterator[list[Attempt]]:
         policy, program = self._policy, self._settings.program
         if program.agent:
-            with PolicyEndpoint(policy, self._settings.model) as endpoint:
-                yield from run_agents(program, endpoint, [task.prompt for task in tasks], seed, **sampling)
+            with PolicyEndpoint(policy, self._settings.model, seed, **sampling) as endpoint:
+                yield from run_agents(program, endpoint, [task.prompt for task in tasks])
             return
         attempts = []
         for at, made in enumerate(policy.complete([encode_prompt(policy, task) for task in tasks], seed, **sampling)):
@@ -102,10 +102,13 @@ class EpisodeRunner:
 
     def _trajectory(self, task: Task, attempt: Attempt, score: Score, sampling: Mapping[str, Any]) -> Trajectory:
         exchanges = attempt.exchanges
-        steps = [TrajectoryStep(e.prompt, e.reply, info={"tools": e.tools} if e.tools else {}) for e in exchanges]
+        steps = [
+            TrajectoryStep({"messages": each.prompt, "tools": each.tools} if each.tools else each.prompt, each.reply)
+            for each in exchanges
+        ]
         if steps:
             outcome = {"error": score.error} if score.error else {}
-            steps[-1] = replace(steps[-1], reward=score.reward or 0.0, done=True, info=steps[-1].info | outcome)
+            steps[-1] = replace(steps[-1], reward=score.reward or 0.0, done=True, info=outcome)
         metadata = {"prompt": task.prompt, "output": attempt.output, **asdict(score)}
         metadata["truncated"] = any(exchange.is_truncated for exchange in exchanges)
         if messages := _messages(attempt):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import queue
 import shlex
 import shutil
 import subprocess
@@ -12,17 +11,14 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import count
 from typing import IO, Any, NamedTuple
 
 from trainwire.errors import TrainwireError
-from trainwire.training.grpo.endpoint import Exchange, PolicyEndpoint, Request
+from trainwire.training.grpo.endpoint import Exchange, PolicyEndpoint
 from trainwire.training.grpo.recipe import AgentSettings
 from trainwire.training.grpo.rewards import MAX_ERROR, kill_group
 
 POLL_S = 0.02
-BATCH_WAIT_S = 0.5  # since the last request, for those of the other agents
 MAX_OUTPUT_BYTES = 2**20
 
 
@@ -45,32 +41,23 @@ def agent_command(text: str) -> list[str]:
     return words
 
 
-def run_agents(
-    settings: AgentSettings, endpoint: PolicyEndpoint, prompts: Sequence[Any], seed: int, **sampling: Any
-) -> Iterator[list[Attempt]]:
-    """Yields episodes as they end. The model is in this thread, so it answers nobody until the caller asks again."""
-    command, unstarted, seeds = agent_command(settings.agent or ""), deque(enumerate(prompts)), count(seed)
+def run_agents(settings: AgentSettings, endpoint: PolicyEndpoint, prompts: Sequence[Any]) -> Iterator[list[Attempt]]:
+    """Yields episodes as they end."""
+    command, unstarted = agent_command(settings.agent or ""), deque(enumerate(prompts))
     running: list[_AgentProcess] = []
-    waiting: list[Request] = []
-    last_request = 0.0
     try:
         while unstarted or running:
             while unstarted and len(running) < settings.parallel_agents:
                 running.append(_AgentProcess(command, *unstarted.popleft(), endpoint, settings.agent_timeout))
-            with suppress(queue.Empty):
-                while len(waiting) < settings.parallel_agents:
-                    waiting.append(endpoint.requests.get(timeout=POLL_S))
-                    last_request = time.monotonic()
-            if ended := [agent for agent in running if agent.has_ended()]:
+            time.sleep(POLL_S)
+            ended = [agent for agent in running if agent.has_ended()]
+            endpoint.check()
+            if ended:
                 running = [agent for agent in running if agent not in ended]
                 yield [agent.finish() for agent in ended]
-            if waiting and (len(waiting) >= len(running) or time.monotonic() - last_request > BATCH_WAIT_S):
-                endpoint.answer(waiting, next(seeds), **sampling)
-                waiting = []
     finally:
         for agent in running:
             agent.finish()
-        endpoint.answer(waiting, 0)  # with an error, as their episodes have ended
 
 
 class _AgentProcess:

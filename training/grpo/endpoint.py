@@ -1,7 +1,7 @@
 """An endpoint for OpenAI's chat completions that serves the policy, and records each reply's token ids and log-probs.
 
 It listens on loopback alone. Each episode has a key of its own, which both admits its requests and tells whose they
-are. Threads take the requests, and the thread that owns the model answers them in batches.
+are. A thread for each connection takes the requests, and one more answers them in batches.
 """
 
 from __future__ import annotations
@@ -14,11 +14,12 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
 from typing import Any, NamedTuple
 
 from trainwire.training.grpo.chat import ChatFormat, Message, read_reply
@@ -26,6 +27,8 @@ from trainwire.training.grpo.policy import Completion, LanguagePolicy
 from trainwire.training.language.conversations import BadExample, read_tools, read_turns
 
 MAX_REQUEST_BYTES = 2**24
+POLL_S = 0.02
+BATCH_WAIT_S = 0.5  # since the last request, for those of the other episodes
 # With these, the replies would not be samples of the policy, or a group's would all be the same.
 IGNORED = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "logit_bias", "response_format")
 
@@ -63,33 +66,54 @@ class _Prompt(NamedTuple):
 
 
 class PolicyEndpoint(ThreadingHTTPServer):
-    """Serves while its `with` block lasts. The caller takes from `requests`, and passes them to `answer`."""
+    """Serves while its `with` block lasts, in which nothing else may use the policy. `sampling` replaces settings."""
 
     request_queue_size = 1024
 
-    def __init__(self, policy: LanguagePolicy, model_name: str) -> None:
+    def __init__(self, policy: LanguagePolicy, model_name: str, seed: int, **sampling: Any) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url, self.model_name = f"http://127.0.0.1:{self.server_port}/v1", model_name
         self.requests = queue.SimpleQueue[Request]()
         self.episodes: dict[str, list[Exchange]] = {}  # by key
         self._policy, self._format = policy, ChatFormat(policy.tokenizer)
+        self._seeds, self._sampling = count(seed), sampling
+        self._closing, self._pool = threading.Event(), ThreadPoolExecutor(2)
 
     def __enter__(self) -> PolicyEndpoint:
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        self._pool.submit(self.serve_forever, POLL_S)
+        self._answering = self._pool.submit(self._answer_batches)
         return self
 
     def __exit__(self, *_: object) -> None:
         self.shutdown()
+        self._closing.set()
+        self._pool.shutdown()
         self.server_close()
+
+    def check(self) -> None:
+        """Raises what the model has raised."""
+        if self._answering.done():
+            self._answering.result()
 
     def open_episode(self) -> str:
         self.episodes[key := f"sk-{secrets.token_hex(24)}"] = []
         return key
 
     def close_episode(self, key: str) -> list[Exchange]:
-        return self.episodes.pop(key)
+        return list(self.episodes.pop(key))
 
-    def answer(self, requests: Sequence[Request], seed: int, **sampling: Any) -> None:
+    def _answer_batches(self) -> None:
+        waiting, last_request = list[Request](), 0.0
+        while waiting or not self._closing.is_set():
+            with suppress(queue.Empty):
+                while True:
+                    waiting.append(self.requests.get(timeout=POLL_S))
+                    last_request = time.monotonic()
+            if waiting and (len(waiting) >= len(self.episodes) or time.monotonic() - last_request > BATCH_WAIT_S):
+                self._answer(waiting)
+                waiting = []
+
+    def _answer(self, requests: Sequence[Request]) -> None:
         prompts = []
         for request in requests:
             try:
@@ -100,9 +124,10 @@ class PolicyEndpoint(ThreadingHTTPServer):
         def is_cut(row: int, ids: list[int]) -> bool:
             stops = prompts[row].stops
             text = self._policy.decode(ids) if stops else ""
-            return len(ids) >= prompts[row].max_tokens or any(stop in text for stop in stops)
+            is_abandoned = prompts[row].request.key not in self.episodes
+            return is_abandoned or len(ids) >= prompts[row].max_tokens or any(stop in text for stop in stops)
 
-        completions = self._policy.complete([prompt.ids for prompt in prompts], seed, is_cut, **sampling)
+        completions = self._policy.complete([each.ids for each in prompts], next(self._seeds), is_cut, **self._sampling)
         for prompt, completion in zip(prompts, completions, strict=True):
             prompt.request.response.set_result((200, self._reply(prompt, completion)))
 
@@ -148,7 +173,7 @@ class PolicyEndpoint(ThreadingHTTPServer):
         message = read_reply(prompt.opening + text[:end], prompt.names)
         is_truncated = not completion.finished and end is None
         exchange = Exchange(body["messages"], body.get("tools") or [], message, completion, is_truncated)
-        self.episodes[prompt.request.key].append(exchange)
+        self.episodes.get(prompt.request.key, []).append(exchange)
         reason = "tool_calls" if "tool_calls" in message else "length" if is_truncated else "stop"
         usage = {"prompt_tokens": len(prompt.ids), "completion_tokens": len(completion.ids)}
         return {

@@ -1,7 +1,4 @@
 import json
-import queue
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import openai
 import pytest
@@ -22,33 +19,28 @@ WITH_TOOLS = (
 
 def converse(policy, agent):
     """What the agent, given a client, returns; and what the endpoint recorded."""
-    with PolicyEndpoint(policy, "ours") as endpoint, ThreadPoolExecutor(1) as pool:
+    with PolicyEndpoint(policy, "ours", 0) as endpoint:
         key = endpoint.open_episode()
-        result = pool.submit(agent, openai.OpenAI(base_url=endpoint.url, api_key=key, max_retries=0, timeout=60))
-        while not result.done():
-            with suppress(queue.Empty):
-                endpoint.answer([endpoint.requests.get(timeout=0.01)], 0)
-        return result.result(), endpoint.close_episode(key)
+        result = agent(openai.OpenAI(base_url=endpoint.url, api_key=key, max_retries=0, timeout=60))
+        return result, endpoint.close_episode(key)
 
 
-def test_a_streamed_reply_is_the_same_and_both_are_recorded_as_tokens(policy):
+def test_a_streamed_reply_and_a_whole_one_are_recorded_as_the_tokens_that_were_sampled(policy):
     def agent(client):
         whole = client.chat.completions.create(model="any", messages=ASKED, max_tokens=5, temperature=0)
-        with client.chat.completions.stream(model="any", messages=ASKED, stop=whole.choices[0].message.content[2]) as s:
+        with client.chat.completions.stream(model="any", messages=ASKED, stop=expected[1][2]) as s:
             return whole, s.get_final_completion().choices[0]
 
     served = policy()
+    prompt = served.tokenizer("user:Hi<end>assistant:")["input_ids"]
+    sampled = [served.complete([prompt], seed)[0] for seed in (0, 1)]
+    expected = [served.decode(each.ids) for each in sampled]
     (whole, streamed), (first, second) = converse(served, agent)
-    text = whole.choices[0].message.content
-    assert (whole.choices[0].finish_reason, whole.usage.completion_tokens) == ("length", 5)
-    assert (streamed.finish_reason, streamed.message.content) == ("stop", text[:2])
-    assert served.tokenizer.decode(first.completion.prompt) == "user:Hi<end>assistant:"
-    assert served.decode(first.completion.ids) == text and first.is_truncated and not second.is_truncated
-    assert (
-        second.completion.log_probs
-        == first.completion.log_probs[:3]
-        == served.complete([first.completion.prompt], 0)[0].log_probs[:3]
-    )
+    assert (whole.choices[0].finish_reason, whole.choices[0].message.content) == ("length", expected[0][:5])
+    assert (streamed.finish_reason, streamed.message.content) == ("stop", expected[1][:2])
+    assert first.is_truncated and not second.is_truncated and whole.usage.completion_tokens == 5
+    for exchange, made, length in zip((first, second), sampled, (5, 3), strict=True):
+        assert exchange.completion[:3] == (prompt, made.ids[:length], made.log_probs[:length])
 
 
 @pytest.mark.parametrize(

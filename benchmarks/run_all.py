@@ -52,6 +52,8 @@ BENCHMARKS = {
     "replay_speed": Benchmark(("--rounds 5",), on_stack=True),
     "ppo_speed": Benchmark(on_stack=True),
     "ppo_returns": Benchmark(on_stack=True),
+    "grpo_trl": Benchmark(),
+    "grpo_agent": Benchmark(on_stack=True),
     "sft_loss": Benchmark(on_stack=True),
     "plan_validity": Benchmark(on_stack=True, model="HuggingFaceTB/SmolLM2-360M-Instruct"),
     "raise_sites": Benchmark(

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import NamedTuple, Protocol
 
-from trainwire.diagnosis.logs.failed_ranks import rank_in
+from trainwire.diagnosis.logs.failed_ranks import may_name_rank, rank_in
 from trainwire.diagnosis.logs.lines import parse_line, without_escapes
 from trainwire.diagnosis.stack_reports import STREAM as STACKS
 from trainwire.redact import redact
@@ -199,14 +199,17 @@ def _matches(start: int, chunk: LogChunk, query: LogQuery, positions: range) -> 
     if not (wanted and _is_wanted(chunk, query)):
         return
     text, search = "\n".join(chunk.lines), query.search.lower()
-    if search not in without_escapes(text).lower():
+    plain = without_escapes(text)
+    if search not in plain.lower() or not (query.rank in (None, chunk.rank) or may_name_rank(plain, query.rank)):
         return
     # Redacted before it is searched, or a search would tell what another producer's secret is.
     lines = without_escapes(redact(text)).split("\n")
     for position in wanted:
         if search not in (line := lines[position - start]).lower():
             continue
-        printed = rank_in(parse_line(0, line).origin)
+        if not (query.rank in (None, chunk.rank) or may_name_rank(line, query.rank)):
+            continue
+        printed = rank_in(parse_line(0, line).origin) if may_name_rank(line) else None
         rank = chunk.rank if printed is None else printed
         if query.rank in (None, rank):
             yield LogLine(

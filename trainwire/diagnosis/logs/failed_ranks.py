@@ -50,6 +50,12 @@ def rank_in(origin: str) -> int | None:
     return next((int(found[1]) for pattern in _ORIGINS if (found := pattern.search(origin))), None)
 
 
+def may_name_rank(text: str, rank: int | None = None) -> bool:
+    """Far quicker than parsing the lines' prefixes, and never false where `rank_in` would find that rank."""
+    digits = r"\d" if rank is None else rf"0*{rank}\b"
+    return any(re.search(before + digits, text) for before in (r"rank[ =]?", r"\[default", r"\[\d+,"))
+
+
 def is_bystander(matches: Sequence[Match]) -> bool:
     return any(match.name in (*TIMED_OUT, LOST_PEER) for match in matches)
 

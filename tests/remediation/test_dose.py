@@ -18,7 +18,7 @@ PLAYBOOKS = load_playbooks(Path("no-home"))
 def health(tmp_path):
     def read(lines):
         health = HealthMonitor()
-        health.load("run", 0, tmp_path, print, [])
+        health.load("run", 0, tmp_path, print, print, [])
         for line in lines:
             health.on_lines("stdout", [line])
         return health

@@ -7,6 +7,7 @@ from contextlib import closing
 
 from trainwire.cli.render import printable
 from trainwire.errors import TrainwireError
+from trainwire.history.log_store import LogStore
 from trainwire.history.rollout_store import RolloutStore
 from trainwire.history.store import RunStore
 from trainwire.infra.maintenance import cluster, retention
@@ -52,7 +53,8 @@ def main(args: argparse.Namespace) -> int:
             retention.delete_blobs(settings, list(blobs), cutoff)
     records = RunStore(settings.home).prune(cutoff, args.dry_run)
     if not args.dry_run:
-        RolloutStore(settings.home).prune(cutoff)
+        RolloutStore(settings.home).segments.prune(cutoff)
+        LogStore(settings.home).segments.prune(cutoff)
     _report(args, found, runs, blobs, records)
     return 0
 

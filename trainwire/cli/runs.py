@@ -2,19 +2,17 @@
 
 import argparse
 import json
-import socket
 import sys
 import time
 from contextlib import closing
 from typing import Any
-
-import psutil
 
 from trainwire.cli.render import BOLD, Terminal, printable
 from trainwire.diagnosis.catalogue import load_catalogue, user_paths
 from trainwire.diagnosis.past_runs import PastRuns
 from trainwire.errors import TrainwireError
 from trainwire.history.store import RunRecord, RunStore
+from trainwire.launcher.run_lock import is_alive
 from trainwire.schemas.events import FAILED
 from trainwire.settings import Settings
 
@@ -39,7 +37,7 @@ def main(args: argparse.Namespace) -> int:
             print(f"trainwire: these are only this home's runs: {error}", file=sys.stderr)
     if runs is None:
         past = PastRuns(settings.home, load_catalogue(user_paths(settings.home)))
-        runs = [_remembered(record) for record in past.recent(args.limit)]
+        runs = [_remembered(record, settings) for record in past.recent(args.limit)]
     if args.json:
         for run in runs:
             print(json.dumps(run))
@@ -62,7 +60,7 @@ def _in_graph(settings: Settings, limit: int) -> list[dict[str, Any]]:
     return [_summary(row["run"], row["diagnosis"], row["run"].get("alive_ts", 0) > since) for row in rows]
 
 
-def _remembered(record: RunRecord) -> dict[str, Any]:
+def _remembered(record: RunRecord, settings: Settings) -> dict[str, Any]:
     diagnosis = record.diagnosis
     verdict: dict[str, Any] | None = None
     if diagnosis and diagnosis.status in FAILED:
@@ -70,7 +68,7 @@ def _remembered(record: RunRecord) -> dict[str, Any]:
         verdict = {"incident_id": None, "status": diagnosis.status, "fault": top and top.id}
         verdict["confidence"] = top.confidence if top else 0.0
     run = vars(record) | record.facts.training | {"algo": record.facts.training.get("algorithm")}
-    return _summary(run, verdict, record.host != socket.gethostname() or psutil.pid_exists(record.pid))
+    return _summary(run, verdict, is_alive(record, settings.home))
 
 
 def _summary(run: dict[str, Any], diagnosis: dict[str, Any] | None, is_alive: bool) -> dict[str, Any]:

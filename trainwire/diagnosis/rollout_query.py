@@ -124,7 +124,7 @@ def completions_of_run(run_id: str, home: Path, stored: Stored | None, notify: N
             raise
         notify(f"these are the home's own copies: {error}")
     if not is_found:
-        if store.is_partial(run_id):
+        if store.segments.is_partial(run_id):
             notify("the home keeps only the latest completions of a run this long")
         yield from store.read(run_id)
 

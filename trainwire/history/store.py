@@ -40,6 +40,7 @@ class RunRecord:
     signal: int | None = None
     host: str = ""
     pid: int = 0
+    launcher: str = ""  # the name of the lock that its `trainwire run` holds for as long as it lives
     facts: RunFacts = field(default_factory=RunFacts)
     curves: Curves = field(default_factory=dict)
     exception: str = ""  # a traceback that is yet to be diagnosed

@@ -20,6 +20,7 @@ from typing import Any
 from trainwire.diagnosis.frameworks import framework_named
 from trainwire.errors import TrainwireError
 from trainwire.history.facts import RunFacts
+from trainwire.history.log_store import LogWriter
 from trainwire.history.rollout_store import RolloutStore
 from trainwire.history.store import RunRecord
 from trainwire.launcher.process import Exit
@@ -49,11 +50,22 @@ class LocalDiagnoser:
         self._likeliest: str | None = None
         self._samples = 0  # since that fault became the likeliest
         self._announced: set[str] = set()
+        self._remembered: str | None = None
 
     def load(
-        self, run_id: str, since: float, home: Path, announce: Callable[[Diagnosis], None], warnings: list[str]
+        self,
+        run_id: str,
+        since: float,
+        home: Path,
+        announce: Callable[[Diagnosis], None],
+        remember: Callable[[Diagnosis | None], None],
+        warnings: list[str],
     ) -> None:
-        """Call it first. `announce` gets each fault once, when it is the likeliest in a job that is still running."""
+        """Call it first. `announce` gets each fault once, when it is the likeliest in a job that is still running.
+
+        `remember` gets it then too, each time that it comes, and None when it has gone.
+        """
+        self._log, self._remember = LogWriter(home, run_id, since, warnings), remember
         # Imported here, so that the job neither waits for these imports nor depends on their success.
         from trainwire.diagnosis.catalogue import load_catalogue, user_paths
         from trainwire.diagnosis.engine import DiagnosisEngine
@@ -80,16 +92,20 @@ class LocalDiagnoser:
         return self._cached
 
     def on_lines(self, stream: str, lines: list[str]) -> None:
-        if self.engine.read(stream, lines, time.time()):
+        if self.engine.read(stream, self._to_diagnose(lines), time.time(), first_line=self._log.add(stream, lines)):
             self._cached = None
+
+    def _to_diagnose(self, lines: list[str]) -> list[str]:
+        return lines
 
     def remark(self, lines: list[str]) -> None:
         """Add evidence that the job's own output does not hold."""
-        self.engine.read(REMARKS, lines, time.time())
+        self.engine.read(REMARKS, lines, time.time(), first_line=self._log.add(REMARKS, lines))
         self.remarks.extend(lines)
         self._cached = None
 
     def on_system_metrics(self, values: dict[str, float]) -> None:
+        self._log.write()
         if self.engine.measure("system", values, time.time()):
             self._cached = None
         diagnosis = self.diagnosis()
@@ -101,6 +117,9 @@ class LocalDiagnoser:
         if fault and self._samples >= needed and fault.id not in self._announced:
             self._announced.add(fault.id)
             self._announce(diagnosis)
+        if self._likeliest != self._remembered and (fault is None or self._samples >= needed):
+            self._remembered = self._likeliest
+            self._remember(diagnosis if fault else None)
 
     def on_metric_messages(self, stream: str, texts: list[bytes], ts: float) -> None:
         """What one of the job's processes gave to `run.log` and `run.log_rollouts`, as JSON."""
@@ -140,6 +159,7 @@ class LocalDiagnoser:
     def on_exit(self, ended: Exit, stopped_ts: float | None) -> None:
         self.engine.exited(ended.code, ended.signal, time.time(), stopped_ts)
         self.conclude()
+        self._log.write(everything=True)
 
     def conclude(self) -> None:
         self._cached = None
@@ -148,14 +168,14 @@ class LocalDiagnoser:
             frameworks = list(filter(None, [framework_named(self.facts.training.get("framework", ""))]))
             self.final = self.engine.diagnosis(frameworks, self.facts, self.last_good(self.facts))
 
-    def completed(self, record: RunRecord) -> RunRecord:
-        """With the diagnosis and the curves. Call it after `on_exit`, from any thread."""
+    def completed(self, record: RunRecord, diagnosis: Diagnosis | None) -> RunRecord:
+        """With this diagnosis and the curves. After `on_exit`, any thread may call it."""
         from trainwire.diagnosis.answer import failure_of
 
-        if self.final is None:
-            return record
-        failure = failure_of(self.final, self.symptoms, self._catalogue)
-        return replace(record, diagnosis=self.final, failure=failure, curves=self.engine.curves())
+        if diagnosis is None:
+            return replace(record, diagnosis=None, failure=None)
+        failure = failure_of(diagnosis, self.symptoms or self.engine.symptoms, self._catalogue)
+        return replace(record, diagnosis=diagnosis, failure=failure, curves=self.engine.curves())
 
 
 def files_under(folders: Iterable[Path]) -> Iterator[os.DirEntry[str]]:

@@ -20,6 +20,7 @@ import os
 import signal
 import socket
 import sys
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -119,6 +120,7 @@ class RunOutcome:
     final: Diagnosis | None = None  # whatever its status; None if the diagnosis itself failed
     is_of_all_nodes: bool = False  # the diagnosis is the stack's, which the other nodes have too
     slurm_end: SlurmEnd | None = None
+    record: RunRecord | None = None
 
 
 class Attempt:
@@ -159,7 +161,9 @@ class Attempt:
         self._ranks = RankMonitor(self._system, self._warnings)
         self._recorder = FlightRecorder(context.settings.home, context.run_id, self.since)
         self._collector = FactsCollector(command, self._warnings)
-        self._record = RunRecord(run_id=context.run_id, start_ts=self.since, host=socket.gethostname(), pid=os.getpid())
+        host, lock = socket.gethostname(), context.lock.name
+        self._record = RunRecord(run_id=context.run_id, start_ts=self.since, host=host, pid=os.getpid(), launcher=lock)
+        self._recording = threading.Lock()
         self._outputs = open_tees(self._on_output)
         self._tees = list(dict.fromkeys(self._outputs.values()))
         try:
@@ -177,9 +181,8 @@ class Attempt:
             tee.start()
         if self._sender:
             self._sender.worker.start()
-        load = partial(
-            diagnoser.load, context.run_id, self.since, context.settings.home, self._announce_own, self._warnings
-        )
+        home, on_fault = context.settings.home, (self._announce_own, self._remember_fault)
+        load = partial(diagnoser.load, context.run_id, self.since, home, *on_fault, self._warnings)
         self._diagnosing.start(load)
         control.start(lambda message: self._on_sdk_call(partial(diagnoser.on_message, message)), self._on_metrics)
         self._system.start(self._job, self._on_system_metrics)
@@ -315,13 +318,23 @@ class Attempt:
         if self._sender:
             self._sender.run.report_facts(facts, at_once=True)
         with suppress(TrainwireError):  # reported when the final record fails too
-            RunStore(self._context.settings.home).save(replace(self._record, facts=facts))
+            self._update_record(partial(replace, facts=facts))
+
+    def _remember_fault(self, diagnosis: Diagnosis | None) -> None:
+        with suppress(TrainwireError):
+            self._update_record(partial(self._diagnoser.completed, diagnosis=diagnosis))
+
+    def _update_record(self, change: Callable[[RunRecord], RunRecord]) -> None:
+        with self._recording:
+            if self._record.status == "running":  # a thread that timed out may still be at work
+                self._record = change(self._record)
+                RunStore(self._context.settings.home).save(self._record)
 
     def _remember(self, facts: RunFacts, ended: Exit, stopped_ts: float | None) -> None:
         status = outcome_of(ended.code, ended.signal, stopped_ts)
         record = replace(self._record, status=status, exit_code=ended.code, signal=ended.signal, facts=facts)
         try:
-            RunStore(self._context.settings.home).save(self._diagnoser.completed(record))
+            self._update_record(lambda _: self._diagnoser.completed(record, self._diagnoser.final))
         except Exception as error:  # the exit status must still be the job's
             self._warnings.append(f"this run is not remembered: {error}")
 
@@ -407,8 +420,9 @@ class Attempt:
             diagnosis = None
         mid_line = not self._outputs[2].at_line_start
         symptoms, final = self._diagnoser.symptoms, self._diagnoser.final
+        run_id, record = self._context.run_id, self._record
         return RunOutcome(
-            self._context.run_id, ended, diagnosis, symptoms, warnings, mid_line, stop, final, is_joined, slurm_end
+            run_id, ended, diagnosis, symptoms, warnings, mid_line, stop, final, is_joined, slurm_end, record
         )
 
     def _was_cut_off(self, ended: Exit) -> bool:

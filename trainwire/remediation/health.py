@@ -96,13 +96,13 @@ class HealthMonitor(LocalDiagnoser):
         return self.progress.is_finite and self.curve.is_improving()
 
     def on_lines(self, stream: str, lines: list[str]) -> None:
-        if is_report_stream(stream):  # not the job's own output
-            super().on_lines(stream, lines)
-            self._update()
-            return
-        super().on_lines(stream, ["" if SUMMARY in line else line for line in lines] if self.was_reset else lines)
-        self.progress, self.is_stalled, self._idle_samples = self.progress.after_lines(lines), False, 0
+        super().on_lines(stream, lines)
+        if not is_report_stream(stream):  # which is not the job's own output
+            self.progress, self.is_stalled, self._idle_samples = self.progress.after_lines(lines), False, 0
         self._update()
+
+    def _to_diagnose(self, lines: list[str]) -> list[str]:
+        return ["" if SUMMARY in line else line for line in lines] if self.was_reset else lines
 
     def on_system_metrics(self, values: dict[str, float]) -> None:
         super().on_system_metrics(values)

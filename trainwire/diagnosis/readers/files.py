@@ -22,6 +22,7 @@ from trainwire.history.curves import Curves
 from trainwire.schemas import Diagnosis, Evidence, Symptom
 
 if TYPE_CHECKING:
+    from trainwire.diagnosis.kept_logs import LogCopy
     from trainwire.diagnosis.readers.flight_recorder import Dumps
     from trainwire.diagnosis.readers.history import MetricHistory, MetricRow
 
@@ -39,8 +40,9 @@ class FileDiagnosis:
     notices: list[str] = field(default_factory=list)
 
 
-def diagnose_files(catalogue: Catalogue, names: Sequence[str]) -> FileDiagnosis:
-    run = _RunFiles(catalogue, names)
+def diagnose_files(catalogue: Catalogue, names: Sequence[str], copy: LogCopy | None = None) -> FileDiagnosis:
+    """`copy` gets the text of the logs."""
+    run = _RunFiles(catalogue, names, copy)
     for name in dict.fromkeys(names):
         run.attempt(name, run.read_folder if name != "-" and os.path.isdir(name) else run.read_file)  # noqa: PTH112
     return run.finish()
@@ -53,16 +55,16 @@ def diagnose_metrics(catalogue: Catalogue, name: str) -> FileDiagnosis:
     return run.finish()
 
 
-def diagnose_text(catalogue: Catalogue, name: str, text: str) -> FileDiagnosis:
+def diagnose_text(catalogue: Catalogue, name: str, text: str, copy: LogCopy | None = None) -> FileDiagnosis:
     """Pasted text, read as a file of that name would be."""
-    run = _RunFiles(catalogue)
+    run = _RunFiles(catalogue, copy=copy)
     run.attempt(name, lambda name: run.read_file(name, content=text.encode(errors="replace")))
     return run.finish()
 
 
 class _RunFiles:
-    def __init__(self, catalogue: Catalogue, names: Sequence[str] = ()) -> None:
-        self._catalogue, self._names = catalogue, names
+    def __init__(self, catalogue: Catalogue, names: Sequence[str] = (), copy: LogCopy | None = None) -> None:
+        self._catalogue, self._names, self._copy = catalogue, names, copy
         self._engine = DiagnosisEngine(catalogue)
         self._outcome = FileDiagnosis()
         self._history: MetricHistory | None = None
@@ -123,7 +125,7 @@ class _RunFiles:
 
         def blocks() -> Iterator[bytes]:
             nonlocal has_text
-            for block in source.blocks():
+            for block in self._copy.of(label, source.blocks()) if self._copy else source.blocks():
                 has_text = has_text or not block.isspace()
                 yield block
 

@@ -7,20 +7,10 @@ import textwrap
 from collections.abc import Iterable
 from typing import TextIO
 
+from trainwire.diagnosis.wording import NOTE_HEADINGS, evidence_place, headline
 from trainwire.schemas import Diagnosis, Evidence, Example, Note, RankedFault
 
 BOLD, DIM, RED, GREEN, YELLOW = "1", "2", "1;31", "1;32", "1;33"
-_HEADLINES = {
-    "healthy": "no fault found",
-    "inconclusive": "inconclusive",
-    "unknown": "something failed, and the cause is unknown",
-}
-_NOTES = {
-    "history": "In other runs",
-    "raise_site": "Where it was raised",
-    "setting": "Settings to look at",
-    "docs": "In the documentation",
-}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -62,13 +52,6 @@ class Terminal:
             self.item(f"{number}." if numbered else "-", text)
 
 
-def headline(diagnosis: Diagnosis) -> str:
-    if diagnosis.status == "fault":
-        fault = diagnosis.faults[0]
-        return f"{fault.title} ({fault.id}, confidence {fault.confidence:.0%})"
-    return _HEADLINES[diagnosis.status]
-
-
 def render(diagnosis: Diagnosis, title: str, stream: TextIO, verbose: bool = False) -> None:
     """The answer about this run comes first. `verbose` adds what the catalogue says of its fault in general."""
     page = Terminal(stream)
@@ -101,7 +84,7 @@ def render(diagnosis: Diagnosis, title: str, stream: TextIO, verbose: bool = Fal
 
 
 def render_notes(page: Terminal, notes: list[Note]) -> None:
-    for kind, heading in _NOTES.items():
+    for kind, heading in NOTE_HEADINGS.items():
         for number, note in enumerate(note for note in notes if note.kind == kind):
             if number == 0:
                 page.heading(heading)
@@ -117,12 +100,6 @@ def example_line(example: Example) -> str:
     step = None if example.step is None else f"step {example.step}"
     about = ", ".join(filter(None, [step, reward, example.note]))
     return f'{about}: "{example.text}"' if example.text else f"{about}: an empty reply"
-
-
-def evidence_place(item: Evidence) -> str:
-    if item.source:
-        return f"{item.source}:{item.line}" if item.line else item.source
-    return f"line {item.line}" if item.line else ""
 
 
 def _evidence(page: Terminal, heading: str, items: list[Evidence]) -> None:

@@ -10,9 +10,9 @@ from typing import Any
 
 from trainwire.cli.render import BOLD, DIM, RED, Terminal, printable
 from trainwire.diagnosis import rollout_query
-from trainwire.diagnosis.rollout_query import RolloutQuery, RolloutSearch
+from trainwire.diagnosis.rollout_query import Notify, RolloutQuery, RolloutSearch
 from trainwire.errors import TrainwireError
-from trainwire.schemas import Trajectory
+from trainwire.schemas import Completion, Trajectory
 from trainwire.settings import Settings
 
 SHOWN, MAX_NOTICES = 40, 5
@@ -49,17 +49,8 @@ def main(args: argparse.Namespace) -> int:
             notices.append(notice)
             print(f"trainwire: notice: {printable(notice)}", file=sys.stderr)
 
-    def stored(run_id: str) -> Iterable[Trajectory]:
-        from trainwire.kafka.consumer import replay
-
-        return replay("trajectories", run_id=run_id, settings=settings)
-
-    if is_path := rollout_query.is_path(args.run, settings.home):
-        completions = rollout_query.completions_in(args.run, notify)
-    else:
-        completions = rollout_query.completions_of_run(
-            args.run, settings.home, stored if settings.brokers else None, notify
-        )
+    is_path = rollout_query.is_path(args.run, settings.home)
+    completions = completions_named(args.run, is_path, settings, notify)
     rows, shown = map(rollout_query.as_json, search.select(completions)), 0
     terminal, group = Terminal(sys.stdout), None
     for shown, row in enumerate(rows, 1):
@@ -70,17 +61,32 @@ def main(args: argparse.Namespace) -> int:
             _print_group(terminal, row, args.full, is_first=shown == 1)
         _print_completion(terminal, row, args.full, search.place_in(row["text"]))
     if not search.total:
-        raise TrainwireError(
-            f"{printable(args.run)} holds no completions that could be read"
-            if is_path
-            else f"{args.run!r} is neither a file nor a run with completions: `trainwire runs` lists the runs, and "
-            "`trainwire rollouts FOLDER` reads a framework's dumps"
-        )
+        raise no_completions(args.run, is_path)
     if not args.json:
         more = f"; {shown:,} are shown, and --limit 0 shows all" if shown < search.matched else ""
         sys.stdout.flush()
         print("\n" * bool(shown) + f"{search.matched:,} of {search.total:,} completions match{more}", file=sys.stderr)
     return 0
+
+
+def completions_named(name: str, is_path: bool, settings: Settings, notify: Notify) -> Iterable[Completion]:
+    def stored(run_id: str) -> Iterable[Trajectory]:
+        from trainwire.kafka.consumer import replay
+
+        return replay("trajectories", run_id=run_id, settings=settings)
+
+    if is_path:
+        return rollout_query.completions_in(name, notify)
+    return rollout_query.completions_of_run(name, settings.home, stored if settings.brokers else None, notify)
+
+
+def no_completions(name: str, is_path: bool) -> TrainwireError:
+    return TrainwireError(
+        f"{printable(name)} holds no completions that could be read"
+        if is_path
+        else f"{name!r} is neither a file nor a run with completions: `trainwire runs` lists the runs, and "
+        "`trainwire rollouts FOLDER` reads a framework's dumps"
+    )
 
 
 def _query(args: argparse.Namespace) -> RolloutQuery:

@@ -78,6 +78,13 @@ class RunLock:
                 self._path.unlink()
 
 
+def is_in_use(run_id: str, home: Path) -> bool:
+    """Whether a `trainwire run` that was given this id is at work."""
+    with suppress(OSError):
+        return any(map(is_locked, (home / FOLDER).glob(f"{derive_id(run_id)}.*")))
+    return False
+
+
 def is_alive(record: RunRecord, home: Path) -> bool:
     """Whether the process that wrote it still exists. A job on another machine, with no launcher, is taken to."""
     path, is_here = home / FOLDER / record.launcher, record.host == socket.gethostname()

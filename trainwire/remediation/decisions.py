@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 
 from trainwire.remediation.actions.client import ActionClient
+from trainwire.remediation.actions.counterproposals import take_request
 from trainwire.remediation.actions.gate import ACTION_TTL_S, check_approval, describe
 from trainwire.remediation.actions.ledger import WAITING
 from trainwire.remediation.actions.signing import invitation_of
@@ -70,6 +71,7 @@ class DecisionClient:
         client, job = self._client, self._job
         client.publish(client.signer.sign(proposal))
         due, is_announced = time.monotonic(), False
+        replacement: Action | None = None
 
         def current() -> Action:
             return client.ledger.get(proposal.action_id) or proposal
@@ -82,7 +84,7 @@ class DecisionClient:
             return None if job.has_failed or self.active_fault() else "the fault has gone"
 
         def is_decided() -> bool:
-            nonlocal due, is_announced
+            nonlocal due, is_announced, replacement
             client.refresh()
             action = current()
             if len(action.approvers) < action.approvals_needed:
@@ -96,12 +98,17 @@ class DecisionClient:
                 is_announced, who = True, "two people run" if action.approvals_needed > 1 else "run"
                 where = " on the stack's machine" * bool(invitation_of(action.executor) and action.actor == "gate")
                 job.warn(f"to allow {describe(action)}, {who} `trainwire approve {action.action_id}`{where}")
+            if action.state == "awaiting-approval" and (replacement := self._counterproposal(proposal)):
+                return True
             return action.state not in ("proposed", "awaiting-approval") or why_obsolete() is not None
 
         job.wait(is_decided)
         action = current()
         if (reason := why_obsolete()) and action.state in WAITING:
             return client.step(action, "expired", reason)
+        if replacement:
+            client.step(action, "expired", "a coding agent has proposed other values")
+            return self.decision(replacement)
         if action.state == "expired" and self._has_stack() and (skew := self._clock_skew(proposal)):
             self._fall_back(f"usable decision: its clock is {skew:.0f} s from this machine's")
             now = time.time()
@@ -122,6 +129,15 @@ class DecisionClient:
             return f"--fix is {mode}, and not {action.mode}"
         refusal = check_approval(action, self._client.policy, time.time())
         return refusal.reason if refusal else action
+
+    def _counterproposal(self, proposal: Action) -> Action | None:
+        """One that the gate will refuse goes to it at once, and leaves the waiting action as it is."""
+        client = self._client
+        other = take_request(client.home, proposal, number=len(client.ledger.of_run(proposal.run_id)) + 1)
+        if other and check_approval(other, client.policy, time.time()):
+            client.publish(client.signer.sign(other))
+            return None
+        return other
 
     def _clock_skew(self, proposal: Action) -> float | None:
         """The difference between the gate's clock and ours, if it is enough to make a timely answer expire."""

@@ -31,7 +31,7 @@ class ActionClient:
     def __init__(self, settings: Settings, policy: GatePolicy, executor: str, run_id: str | None = None) -> None:
         self._login = settings.invitation.login if settings.invitation else None
         self.policy, self.executor = policy, invited_executor(executor, self._login) if self._login else executor
-        self._home, self._run_id = settings.home, run_id
+        self.home, self._run_id = settings.home, run_id
         self.signer = load_signer(settings)
         self.ledger = ActionLedger(self.signer, read_journals(settings.home, run_id))
         self.diagnoses: dict[str, tuple[Diagnosis, float]] = {}  # the stack's, by incident, with when each came
@@ -53,7 +53,7 @@ class ActionClient:
 
     def try_lock(self, name: str) -> bool:
         """Take an exclusive lock on this name in the home, until `close` or exit. False if another process has it."""
-        path = lock_path(self._home, name)
+        path = lock_path(self.home, name)
         try:
             self._lock = lock_file(path, wait=False)
         except BlockingIOError:
@@ -92,7 +92,7 @@ class ActionClient:
                     self.write_journal(event)
 
     def write_journal(self, event: Event) -> None:
-        Journal.of_run(self._home, event.run_id).append(event)
+        Journal.of_run(self.home, event.run_id).append(event)
 
     def publish(self, event: Event) -> None:
         if self._run_id is not None and self._heartbeat is None:
@@ -109,7 +109,7 @@ class ActionClient:
         latest = max((action.ts for action in actions), default=0.0)
         unconfirmed = {action.action_id for action in actions if action.state in OPEN or action.ts > latest - HOUR}
         if self._publisher and unconfirmed:
-            for event in read_journals(self._home, self._run_id):
+            for event in read_journals(self.home, self._run_id):
                 if isinstance(event, Action | Feedback) and event.action_id in unconfirmed:
                     self._send(event)
 
@@ -166,7 +166,7 @@ class ActionClient:
             self._publisher.send(sent)
 
     def _start_heartbeat(self) -> None:
-        path = lock_path(self._home, self.executor)
+        path = lock_path(self.home, self.executor)
         try:
             lock = lock_file(path, wait=False)
         except OSError:  # the journal reports a home that cannot be written

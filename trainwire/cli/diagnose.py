@@ -3,14 +3,18 @@
 import argparse
 import json
 import sys
+from functools import partial
 
 from trainwire.cli.annotations import NotesClient
 from trainwire.cli.options import add_catalogue_option, chosen_catalogue
 from trainwire.cli.render import printable, render
-from trainwire.cli.report_file import add_report_options, as_json, write_report
+from trainwire.cli.report_file import add_report_options, as_json, is_html, write_report
+from trainwire.diagnosis.kept_logs import LogCopy
+from trainwire.diagnosis.log_query import read_page
 from trainwire.diagnosis.readers.files import diagnose_files
 from trainwire.diagnosis.readers.formats import is_dump
 from trainwire.diagnosis.readers.opening import display_name
+from trainwire.diagnosis.report.content import run_report
 from trainwire.errors import TrainwireError
 from trainwire.schemas.events import FAILED
 from trainwire.settings import Settings
@@ -39,11 +43,12 @@ def main(args: argparse.Namespace) -> int:
         raise TrainwireError("name a log, or pipe one in: trainwire diagnose train.log")
     catalogue = chosen_catalogue(args)
     files = args.files or ["-"]
-    worst, answers = HEALTHY, []
+    worst, answers, reports = HEALTHY, [], []
     notes_client = NotesClient(Settings.load())
     is_one_run = args.one_run or (len(files) > 1 and all(map(is_dump, files)))  # no dump means much alone
     for group in [files] if is_one_run else [[file] for file in files]:
-        outcome = diagnose_files(catalogue, group)
+        copy = LogCopy() if is_html(args.report) else None
+        outcome = diagnose_files(catalogue, group, copy)
         for message in [*outcome.errors, *(f"notice: {notice}" for notice in outcome.notices)]:
             print(f"trainwire: {printable(message)}", file=sys.stderr)
         if outcome.errors:
@@ -54,6 +59,11 @@ def main(args: argparse.Namespace) -> int:
         title = ", ".join(map(display_name, group[:MAX_NAMED]))
         title += f" and {len(group) - MAX_NAMED} more" if len(group) > MAX_NAMED else ""
         answers.append((title, diagnosis))
+        if copy:
+            read, notices = partial(read_page, copy.log()), [*outcome.errors, *outcome.notices]
+            reports.append(
+                run_report(title, diagnosis, outcome.symptoms, catalogue, outcome.curves, read, notices=notices)
+            )
         if args.json:
             print(json.dumps(as_json(", ".join(group), diagnosis)), flush=True)
         else:
@@ -63,5 +73,5 @@ def main(args: argparse.Namespace) -> int:
     if notes_client.warning:
         print(f"trainwire: notice: {printable(notes_client.warning)}", file=sys.stderr)
     if args.report and answers:
-        write_report(args.report, answers)
+        write_report(args.report, answers, lambda: reports)
     return worst

@@ -1,23 +1,27 @@
-"""`--report FILE`: a diagnosis as JSON or Markdown."""
+"""`--report FILE`: a diagnosis as JSON, Markdown or HTML."""
 
 import argparse
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from trainwire.cli.render import evidence_place, example_line, headline, printable
+from trainwire.cli.render import example_line, printable
 from trainwire.common.atomic import atomic_write
+from trainwire.diagnosis.wording import evidence_place, headline
 from trainwire.schemas import Diagnosis
 from trainwire.schemas.plain import plain
+
+if TYPE_CHECKING:
+    from trainwire.diagnosis.report.content import RunReport
 
 FIELDS = ("status", "summary", "fix", "location", "ranks", "examples", "faults", "worth_reading", "notes")
 
 
 def add_report_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--report", type=_report_path, metavar="FILE", help="write the diagnosis to a .json or .md file"
+        "--report", type=_report_path, metavar="FILE", help="write the diagnosis to a .json, .md or .html file"
     )
     parser.add_argument("-v", "--verbose", action="store_true", help="also show the usual causes, checks and fixes")
 
@@ -25,8 +29,8 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
 def _report_path(name: str) -> Path:
     """Checked before the job starts, and not after it has run for a day."""
     path = Path(name).absolute()
-    if path.suffix.lower() not in (".json", ".md"):
-        raise argparse.ArgumentTypeError(f"{name} must end in .json or .md")
+    if path.suffix.lower() not in (".json", ".md", ".html"):
+        raise argparse.ArgumentTypeError(f"{name} must end in .json, .md or .html")
     if not path.parent.is_dir() or path.is_dir():
         raise argparse.ArgumentTypeError(f"{name} must be a file in a folder that exists")
     return path
@@ -36,9 +40,19 @@ def as_json(source: str, diagnosis: Diagnosis) -> dict[str, Any]:
     return {"source": source, **{name: plain(getattr(diagnosis, name)) for name in FIELDS}}
 
 
-def write_report(path: Path, answers: Sequence[tuple[str, Diagnosis]]) -> None:
-    """Each answer is a source and its diagnosis. Several make a JSON list."""
-    if path.suffix.lower() == ".json":
+def is_html(path: Path | None) -> bool:
+    return path is not None and path.suffix.lower() == ".html"
+
+
+def write_report(
+    path: Path, answers: Sequence[tuple[str, Diagnosis]], in_full: "Callable[[], Sequence[RunReport]]"
+) -> None:
+    """Each answer is a source and its diagnosis. Several make a JSON list. Only HTML needs them `in_full`."""
+    if is_html(path):
+        from trainwire.diagnosis.report.page import render_html
+
+        text = render_html(in_full()).rstrip()
+    elif path.suffix.lower() == ".json":
         records = [as_json(*each) for each in answers]
         text = json.dumps(records[0] if len(records) == 1 else records, indent=2)
     else:

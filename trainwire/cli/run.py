@@ -6,8 +6,9 @@ import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trainwire.cli.annotations import NotesClient
 from trainwire.cli.render import printable, render
@@ -22,6 +23,9 @@ from trainwire.launcher.supervisor import Attempt, RunContext, RunOutcome
 from trainwire.redact import redact
 from trainwire.schemas import Diagnosis
 from trainwire.settings import Settings
+
+if TYPE_CHECKING:
+    from trainwire.diagnosis.report.content import RunReport
 
 _RESTART_OPTIONS = ("resume_with", "checkpoint_budget")
 
@@ -92,7 +96,7 @@ def main(args: argparse.Namespace) -> int:
     if outcome.diagnosis and not outcome.is_of_all_nodes:  # the stack's has its notes
         with suppress(Exception):  # notes are optional
             diagnosis = NotesClient(Settings.load()).annotate(outcome.diagnosis, outcome.symptoms)
-    warnings = [*outcome.warnings, *_write_report(args.report, diagnosis)]
+    warnings = [*outcome.warnings, *_write_report(args.report, diagnosis, outcome)]
     shown = diagnosis if outcome.diagnosis or args.verbose else None
     slurm = SlurmJob.find(os.environ)
     if slurm and slurm.task and shown and outcome.is_of_all_nodes:  # srun merges the output, and task 0 shows it whole
@@ -175,17 +179,40 @@ def _gibibytes(text: str) -> int:
     raise argparse.ArgumentTypeError(f"expected a number of GiB, such as 50 or 0.5, not {text!r}")
 
 
-def _write_report(path: Path | None, diagnosis: Diagnosis | None) -> list[str]:
+def _write_report(path: Path | None, diagnosis: Diagnosis | None, outcome: RunOutcome | None = None) -> list[str]:
     """Returns a warning if it cannot."""
     if path is None:
         return []
     failed = Diagnosis(run_id="", status="inconclusive", faults=[], summary="The diagnosis had an internal error.")
     diagnosis = diagnosis or failed
     try:
-        write_report(path, [(diagnosis.run_id, diagnosis)])
+        write_report(path, [(diagnosis.run_id, diagnosis)], partial(_in_full, diagnosis, outcome))
     except Exception as error:
         return [f"the report was not written: {error}"]
     return []
+
+
+def _in_full(diagnosis: Diagnosis, outcome: RunOutcome | None) -> "list[RunReport]":
+    # Imported here, so that the job starts sooner.
+    from trainwire.cli.run_states import StackApi
+    from trainwire.diagnosis.catalogue import load_catalogue, user_paths
+    from trainwire.diagnosis.kept_logs import log_of_run
+    from trainwire.diagnosis.log_query import read_page
+    from trainwire.diagnosis.past_runs import PastRuns
+    from trainwire.diagnosis.report.content import RunReport, run_report
+
+    if outcome is None or (record := outcome.record) is None:
+        return [RunReport(title=f"run {diagnosis.run_id}", diagnosis=diagnosis)]
+    settings, catalogue = Settings.load(), load_catalogue()
+    with suppress(TrainwireError, OSError):  # the diagnosis has warned of it
+        catalogue = load_catalogue(user_paths(settings.home))
+    compared = PastRuns(settings.home, catalogue).last_good(record.facts, record.start_ts), record
+    shown = f"run {outcome.run_id}", diagnosis, outcome.symptoms, catalogue, record.curves
+    report = partial(run_report, *shown, compared=compared)
+    if outcome.is_of_all_nodes and settings.api:  # its evidence may be another node's
+        with suppress(TrainwireError):
+            return [report(partial(StackApi(settings).log_page, outcome.run_id))]
+    return [report(partial(read_page, log_of_run(settings.home, outcome.run_id)), since=record.start_ts)]
 
 
 def _fill_closed_streams() -> None:

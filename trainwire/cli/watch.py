@@ -7,7 +7,8 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from trainwire.cli.annotations import NotesClient
@@ -15,8 +16,12 @@ from trainwire.cli.options import add_catalogue_option, chosen_catalogue
 from trainwire.cli.render import render
 from trainwire.cli.report_file import add_report_options, as_json, write_report
 from trainwire.common.console import warn, warn_once
+from trainwire.diagnosis.catalogue import Catalogue
+from trainwire.diagnosis.kept_logs import PackedLog, log_of_files
+from trainwire.diagnosis.log_query import read_page
+from trainwire.diagnosis.report.content import RunReport, run_report
 from trainwire.errors import TrainwireError
-from trainwire.launcher.watch import Watch, WatchedPaths, default_run_id
+from trainwire.launcher.watch import Watch, WatchedPaths, default_run_id, label
 from trainwire.schemas import Diagnosis
 from trainwire.schemas.events import FAILED
 from trainwire.settings import Settings
@@ -46,8 +51,8 @@ def main(args: argparse.Namespace) -> int:
     with _stop_requests() as stops:
         settings, paths = Settings.load(), WatchedPaths(args.paths)
         run_id = args.run_id or os.environ.get("TRAINWIRE_RUN_ID") or default_run_id(paths)
-        watch = Watch(paths, run_id, chosen_catalogue(args), settings)
-        output = _Output(args, watch, run_id, NotesClient(settings))
+        watch = Watch(paths, run_id, catalogue := chosen_catalogue(args), settings)
+        output = _Output(args, watch, run_id, NotesClient(settings), paths, catalogue)
         warn(f"watching run {run_id}{'' if settings.brokers else ', with no stack'}; Ctrl-C ends it")
         try:
             is_last = False
@@ -93,7 +98,16 @@ def _stop_requests() -> Iterator[list[int]]:
 class _Output:
     """Shows an answer when the fault changes, and at the end."""
 
-    def __init__(self, args: argparse.Namespace, watch: Watch, run_id: str, notes: NotesClient) -> None:
+    def __init__(
+        self,
+        args: argparse.Namespace,
+        watch: Watch,
+        run_id: str,
+        notes: NotesClient,
+        paths: WatchedPaths,
+        catalogue: Catalogue,
+    ) -> None:
+        self._paths, self._catalogue = paths, catalogue
         self.is_stale = False
         self._args, self._watch, self._run_id, self._notes = args, watch, run_id, notes
         self._shown: object = None
@@ -117,7 +131,7 @@ class _Output:
         diagnosis = self._notes.annotate(diagnosis, self._watch.engine.symptoms)
         try:
             if self._args.report:
-                write_report(self._args.report, [(self._run_id, diagnosis)])
+                write_report(self._args.report, [(self._run_id, diagnosis)], partial(self._in_full, diagnosis))
         except TrainwireError as error:
             warn_once(("report", is_final), f"the report was not written: {error}")
         if self._args.json:
@@ -127,3 +141,10 @@ class _Output:
             when = "" if is_final else time.strftime("%H:%M:%S ")
             render(diagnosis, f"{when}run {self._run_id}", sys.stdout, self._args.verbose)
         self._count += 1
+
+    def _in_full(self, diagnosis: Diagnosis) -> list[RunReport]:
+        engine, log = self._watch.engine, PackedLog(())
+        with suppress(TrainwireError):  # the files have gone
+            log = log_of_files([label(found.path) for found in self._paths.search() if found.may_be_log])
+        title, read = f"run {self._run_id}", partial(read_page, log)
+        return [run_report(title, diagnosis, engine.symptoms, self._catalogue, engine.curves(), read)]

@@ -80,19 +80,20 @@ class LogCopy:
                 if not (is_in_key and len(held) <= len(block) + MAX_HELD_BYTES):
                     text, has_line, held = held.rpartition(b"\n")
                     if has_line:
-                        self._add(name, text)
+                        self.add(name, text)
                     if len(held) > MAX_HELD_BYTES:  # a progress bar, whose first and last states are enough
                         first, last = held[: MAX_HELD_BYTES // 4], held[-MAX_HELD_BYTES // 2 :]
                         held = first.rpartition(b"\r")[0] + b"\r" + last.partition(b"\r")[2]
                 yield block
         finally:
             if held:
-                self._add(name, held.removesuffix(b"\n"))
+                self.add(name, held.removesuffix(b"\n"))
 
     def log(self) -> PackedLog:
         return PackedLog(unpack(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)) if self._counts else ())
 
-    def _add(self, name: str, text: bytes) -> None:
+    def add(self, name: str, text: bytes) -> None:
+        """Whole lines, with no line feed after the last."""
         try:
             self._file.write(pack(name, self._counts[name] + 1, clean(text + b"\n")[:-1]))
             self._file.flush()

@@ -196,18 +196,18 @@ class Watch:
 
     def _review(self, new: NewRollouts) -> bool:
         self.has_read = True
-        self.engine.open(new.folder, _label(new.folder))
+        self.engine.open(new.folder, label(new.folder))
         return bool(review(self.engine, new.folder, new.rollouts, new.ts))
 
     def _open(self, update: Update, suffix: str = "") -> str:
         stream, known = update.stream + suffix, self._streams.setdefault(update.stream, set())
         if stream not in known:
             known.add(stream)
-            self.engine.open(stream, _label(update.name))
+            self.engine.open(stream, label(update.name))
         return stream
 
 
-def _label(path: str) -> str:
+def label(path: str) -> str:
     with suppress(OSError, ValueError):
         path = str(Path(path).relative_to(Path.cwd()))
     return display_name(path)
@@ -307,7 +307,7 @@ class _Sender:
             self._redactors[stream].redact("\n".join(self._repeated.pop(stream, ())))
         sent = self._sent.setdefault(stream, _Sent(self._since))
         sent.count += max(gap, 0)
-        named: dict[str, Any] = {"stream": stream, "name": _label(update.name)[-200:], "host": self._host}
+        named: dict[str, Any] = {"stream": stream, "name": label(update.name)[-200:], "host": self._host}
         for lines in chunks(encodable(self._redactors[stream].redact("\n".join(part.lines))).split("\n")):
             place: dict[str, Any] = {"ts": update.ts, "since": sent.since, "first_line": sent.count + 1}
             self._run.publisher.send(LogChunk(run_id=self._run.run_id, lines=lines, **named, **place))

@@ -6,17 +6,16 @@ import math
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from html import escape
 from importlib.resources import files
 
 from trainwire.diagnosis.evidence import IncidentEvidence
 from trainwire.diagnosis.log_excerpts import Excerpt, leading_evidence
 from trainwire.diagnosis.report.charts import chart, exact, thinned
+from trainwire.diagnosis.report.content import RunReport
 from trainwire.diagnosis.stack_reports import name_ranks
 from trainwire.diagnosis.wording import NOTE_HEADINGS, evidence_place, headline
-from trainwire.history.changes import ROUTINE, Change, describe
-from trainwire.history.curves import Curves
+from trainwire.history.changes import ROUTINE, describe
 from trainwire.redact import redact
 from trainwire.schemas import Diagnosis
 
@@ -24,20 +23,6 @@ POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-a
 MAX_CHARTS, MAX_CHANGES, MAX_LINE = 8, 25, 2000
 
 _HIDDEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunReport:
-    """What the report says of one run."""
-
-    title: str
-    diagnosis: Diagnosis
-    evidence: IncidentEvidence | None = None
-    curves: Curves = field(default_factory=dict)
-    excerpts: Sequence[Excerpt] = ()
-    good_run: str = ""  # the script's last
-    changes: Sequence[Change] = ()  # since then, likeliest cause first
-    notices: Sequence[str] = ()
 
 
 def render_html(reports: Sequence[RunReport]) -> str:

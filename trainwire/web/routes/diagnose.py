@@ -8,8 +8,9 @@ from pydantic import Discriminator, Field, Tag
 
 from trainwire.diagnosis.engine import DiagnosisEngine
 from trainwire.diagnosis.frameworks import framework_named
+from trainwire.diagnosis.kept_logs import LogCopy
 from trainwire.diagnosis.note_query import NoteQuery, question
-from trainwire.diagnosis.readers.files import diagnose_text
+from trainwire.diagnosis.readers.files import FileDiagnosis, diagnose_text
 from trainwire.knowledge.graph import GraphUnavailable
 from trainwire.knowledge.ingest.notes import notes_on
 from trainwire.redact import redact
@@ -83,7 +84,9 @@ OneOrMany = Annotated[
 @router.post("/v1/diagnose", dependencies=[READ])
 def diagnose(body: Annotated[LogOrEvent, Body()], backend: BackendDep) -> DiagnoseResponse:
     """Say why a log or an event shows a failure, as `trainwire diagnose --json` does. Nothing is stored."""
-    return _diagnose_log(backend, body) if isinstance(body, LogRequest) else _diagnose_event(backend, body)
+    source, found, result = diagnose_body(backend, body)
+    answer = found.status, found.summary, found.fix, found.location, found.ranks, found.examples
+    return DiagnoseResponse(source, *answer, found.faults, found.worth_reading, found.notes, result.notices)
 
 
 @router.post("/v1/notes", dependencies=[READ])
@@ -103,32 +106,38 @@ async def add_events(body: Annotated[OneOrMany, Body()], backend: BackendDep) ->
     return EventsReceipt(len(events))
 
 
-def _diagnose_log(backend: Backend, log: LogRequest) -> DiagnoseResponse:
-    with backend.diagnose_slots:
-        result = diagnose_text(backend.catalogue, "text", log.text)
+def diagnose_body(
+    backend: Backend, body: LogRequest | UnifiedEvent, copy: LogCopy | None = None
+) -> tuple[str, Diagnosis, FileDiagnosis]:
+    """Its name, its diagnosis with the graph's notes, and all that was read. `copy` gets its text."""
+    if isinstance(body, LogRequest):
+        source, frameworks = "text", []
+        with backend.diagnose_slots:
+            result = diagnose_text(backend.catalogue, source, body.text, copy)
+    else:
+        source, frameworks = body.run_id, [framework_named(body.source)]
+        result = _diagnose_event(backend, body, frameworks, copy)
     if (found := result.diagnosis) is None:
         raise HTTPException(422, "; ".join(result.errors))
-    return _response(backend, "text", found, question(found, result.symptoms), result.notices)
+    try:
+        notes = notes_on(backend.graph, question(found, result.symptoms, frameworks)) if found.status in FAILED else []
+    except GraphUnavailable:
+        notes = []
+        result.notices.append("no notes from ingested code: Neo4j is unavailable")
+    return source, replace(found, notes=notes), result
 
 
-def _diagnose_event(backend: Backend, event: UnifiedEvent) -> DiagnoseResponse:
-    lines, frameworks = event.to_log_record().text.split("\n"), [framework_named(event.source)]
-    engine = DiagnosisEngine(backend.catalogue, event.run_id)
+def _diagnose_event(
+    backend: Backend, event: UnifiedEvent, frameworks: list[str], copy: LogCopy | None
+) -> FileDiagnosis:
+    text = event.to_log_record().text
+    lines, engine = text.split("\n"), DiagnosisEngine(backend.catalogue, event.run_id)
+    if copy:
+        copy.add(event.source or "text", text.encode(errors="replace"))
     symptoms = engine.read(event.source, lines, last=True)
     found = engine.diagnosis(frameworks)
     if found.status not in FAILED and (event.level or "").upper() in FAILING_LEVELS:
         first = [Evidence(1, redact(lines[0])[:MAX_QUOTED_CHARS])]
         summary = f"The event reports an error of unknown cause: {first[0].text}"[:500]
         found = replace(found, status="unknown", summary=summary, worth_reading=first)
-    return _response(backend, event.run_id, found, question(found, symptoms, frameworks), [])
-
-
-def _response(
-    backend: Backend, source: str, found: Diagnosis, query: NoteQuery, notices: list[str]
-) -> DiagnoseResponse:
-    try:
-        notes = notes_on(backend.graph, query) if found.status in FAILED else []
-    except GraphUnavailable:
-        notes, notices = [], [*notices, "no notes from ingested code: Neo4j is unavailable"]
-    answer = found.status, found.summary, found.fix, found.location, found.ranks, found.examples
-    return DiagnoseResponse(source, *answer, found.faults, found.worth_reading, notes, notices)
+    return FileDiagnosis(found, symptoms, engine.curves())

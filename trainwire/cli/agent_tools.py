@@ -66,7 +66,7 @@ def list_runs(
     search: Annotated[str, Field(max_length=200, description="A part of the id.")] = "",
     limit: Annotated[int, Field(ge=1, le=200)] = 20,
 ) -> Reply:
-    """List training runs, newest first, each with its status and fault. `faulty` is any with a fault, even at exit 0."""
+    """List training runs, newest first, each with its status and fault. `faulty` is any run that has a fault."""
     runs = _runs()
     states = runs.recent(MAX_LISTED if status or search else limit + 1, search)
     rows = [

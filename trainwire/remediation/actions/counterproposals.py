@@ -1,6 +1,6 @@
 """Other values for an action that awaits approval, from a coding agent. The agent signs nothing and approves nothing.
 
-It leaves a file in the home. The action's executor proposes the values to the gate, as a new action for people to approve.
+It leaves a file in the home. The action's executor proposes the values to the gate, as a new action.
 """
 
 from __future__ import annotations

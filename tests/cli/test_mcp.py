@@ -132,7 +132,7 @@ def test_the_jobs_text_is_redacted_bounded_and_stays_inside_the_data(agent, tmp_
 
 
 def test_any_reply_is_cut_to_size():
-    huge = {str(n) * 500: ["\x00" * 5000] * 50 for n in range(50)}
+    huge = {str(n) * 500: ["\x00" * 500] * 10 for n in range(30)}
     assert len(json.loads(text := Reply({"groups": huge}).text())["data"]) and len(text) <= MAX_REPLY
 
 

@@ -20,6 +20,7 @@ from trainwire.redact import redact
 from trainwire.schemas import Diagnosis
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
+NOT_FINITE = "nan-divergence"
 MAX_CHARTS, MAX_CHANGES, MAX_LINE = 8, 25, 2000
 
 _HIDDEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -109,6 +110,9 @@ def _stacks(evidence: IncidentEvidence) -> Iterator[str]:
 
 def _charts(report: RunReport) -> Iterator[str]:
     step = report.evidence.onset.step if report.evidence and report.evidence.onset else None
+    if step is None and report.diagnosis.faults[:1] and report.diagnosis.faults[0].id == NOT_FINITE:
+        broken = (at for points in report.curves.values() for at, value in points if not math.isfinite(value))
+        step = min((int(at) for at in broken if math.isfinite(at)), default=None)  # its values are only counted
     summary = report.diagnosis.summary if report.diagnosis.status == "fault" else ""
     curves = {name: kept for name, points in report.curves.items() if (kept := thinned(points, step))}
     names = sorted(curves, key=lambda name: (name not in summary, all(math.isfinite(v) for _, v in curves[name])))
@@ -123,7 +127,8 @@ def _charts(report: RunReport) -> Iterator[str]:
         yield chart(redact(_HIDDEN.sub(" ", name)), points, step)
         yield f"<details><summary>Values</summary><pre>{'step':>10}  value\n{rows}</pre></details></figure>"
     more = f" Not drawn: {_text(', '.join(names[MAX_CHARTS:]))}." * bool(names[MAX_CHARTS:])
-    yield f'</div><p class="muted">Long curves are thinned. A cross is NaN or infinite.{more}</p>'
+    key = "A cross is NaN or infinite. Long curves are thinned, and values that came with no step are counted."
+    yield f'</div><p class="muted">{key}{more}</p>'
 
 
 def _excerpt(excerpt: Excerpt, number: int) -> str:

@@ -115,13 +115,15 @@ def _charts(report: RunReport) -> Iterator[str]:
         step = min((int(at) for at in broken if math.isfinite(at)), default=None)  # its values are only counted
     summary = report.diagnosis.summary if report.diagnosis.status == "fault" else ""
     curves = {name: kept for name, points in report.curves.items() if (kept := thinned(points, step))}
+    # A lone value, such as a final mean, shows nothing beside curves.
+    curves = {name: kept for name, kept in curves.items() if len(kept) > 1 or not math.isfinite(kept[0][1])} or curves
     names = sorted(curves, key=lambda name: (name not in summary, all(math.isfinite(v) for _, v in curves[name])))
     if not names:
         return
     yield '<div class="charts">'
     for name in names[:MAX_CHARTS]:
         points, label = curves[name], _text(name)
-        last = f"last {exact(points[-1][1])} at step {exact(points[-1][0])}"
+        last = f"{exact(points[-1][1])} at step {exact(points[-1][0])}"
         rows = "\n".join(f"{exact(at):>10}  {exact(value)}" for at, value in points)
         yield f'<figure><figcaption><b>{label}</b> <span class="muted">{last}</span></figcaption>'
         yield chart(redact(_HIDDEN.sub(" ", name)), points, step)

@@ -22,14 +22,25 @@ from trainwire.web.middleware import AuthMiddleware, RequestLimits, TimingMiddle
 from trainwire.web.models import ERROR_RESPONSES
 from trainwire.web.monitoring.instruments import ApiMetrics
 from trainwire.web.monitoring.links import PageLinks
-from trainwire.web.routes import blobs, diagnose, diagnoses, graph, investigate, logs, monitoring, runs, service
+from trainwire.web.routes import (
+    blobs,
+    diagnose,
+    diagnoses,
+    graph,
+    investigate,
+    logs,
+    monitoring,
+    reports,
+    runs,
+    service,
+)
 from trainwire.web.tokens import TokenStore
 
 MAX_ERRORS_SHOWN = 5
 
 Lifespan = Callable[[FastAPI], AbstractAsyncContextManager[object]]
 
-_MODULES = (diagnose, runs, logs, investigate, diagnoses, graph, service, monitoring, blobs)
+_MODULES = (diagnose, reports, runs, logs, investigate, diagnoses, graph, service, monitoring, blobs)
 ROUTERS = [module.router for module in _MODULES]
 
 

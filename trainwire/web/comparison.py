@@ -65,13 +65,13 @@ def diff(good: RunRecord, bad: RunRecord, good_series: RunSeries, bad_series: Ru
     return RunDiff(
         good=good.run_id,
         bad=bad.run_id,
-        changes=differences(found, parting(_curves(good_series), _curves(bad_series))),
+        changes=differences(found, parting(training_curves(good_series), training_curves(bad_series))),
         may_matter=sum(change.score > ROUTINE for change in found),
         complete=good_series.complete and bad_series.complete,
     )
 
 
-def _curves(run: RunSeries) -> Curves:
+def training_curves(run: RunSeries) -> Curves:
     curves: Curves = {}
     for series in run.series:
         if series.role in _TRAINING and not series.rank:

@@ -8,6 +8,7 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import Field
 
+from trainwire.diagnosis.evidence import IncidentEvidence, incident_evidence
 from trainwire.diagnosis.incidents import incidents
 from trainwire.knowledge import queries
 from trainwire.knowledge.graph import Graph
@@ -18,7 +19,6 @@ from trainwire.remediation.actions.signing import MAX_REASON
 from trainwire.schemas import Action
 from trainwire.web.access import READ, Approver
 from trainwire.web.backend import Backend, BackendDep
-from trainwire.web.evidence import IncidentEvidence, incident_evidence
 from trainwire.web.models import NOT_FOUND, FilterDep, NameQuery, RequestBody, RunId, Text, documented
 from trainwire.web.series import RunSeries
 from trainwire.web.timeline import TimelineEntry, timeline

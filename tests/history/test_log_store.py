@@ -6,8 +6,9 @@ import time
 
 import pytest
 
-from trainwire.diagnosis.kept_logs import LogCopy, log_of_files, log_of_run
+from trainwire.diagnosis.kept_logs import log_of_run
 from trainwire.diagnosis.log_query import LogQuery, read_page
+from trainwire.diagnosis.readers.log_copy import LogCopy, log_of_files
 from trainwire.history import log_store, segments
 from trainwire.history.log_store import LogStore, LogWriter
 from trainwire.history.segments import SegmentLimits

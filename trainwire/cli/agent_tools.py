@@ -19,10 +19,11 @@ from trainwire.cli.named_runs import named_run
 from trainwire.cli.rollouts import completions_named, no_completions
 from trainwire.cli.run_states import RunState, RunStates
 from trainwire.diagnosis import rollout_query
-from trainwire.diagnosis.kept_logs import LogCopy, PackedLog, log_of_files, log_of_run, logs_at
+from trainwire.diagnosis.kept_logs import PackedLog, log_of_run
 from trainwire.diagnosis.log_excerpts import Excerpt, ReadPage, excerpts, leading_evidence
 from trainwire.diagnosis.log_query import LogQuery, read_page
 from trainwire.diagnosis.readers.files import diagnose_files
+from trainwire.diagnosis.readers.log_copy import LogCopy, log_of_files, logs_at
 from trainwire.diagnosis.rollout_query import RolloutQuery, RolloutSearch
 from trainwire.errors import TrainwireError
 from trainwire.history import triage as failures
@@ -128,7 +129,7 @@ def read_log(
         page = read(replace(query, limit=count))
         if around and page.anchor is None:
             raise TrainwireError("; ".join([f"the log has no line {around}", *notices]))
-        parts = log_parts(page.lines, state and state.start_ts, search, max(MAX_LINE, 6000 // limit))
+        parts = log_parts(page.lines, state.start_ts if state else None, search, max(MAX_LINE, 6000 // limit))
         data = {"log": parts, "total_lines": page.total, "before": page.before, "notices": notices + runs.notices}
         data["after"] = page.after if page.after < page.total or (state and state.status == "running") else None
         hint = "To read on, give `before` or `after` with the same filters." * bool(data["before"] or data["after"])

@@ -9,10 +9,10 @@ from trainwire.cli.annotations import NotesClient
 from trainwire.cli.options import add_catalogue_option, chosen_catalogue
 from trainwire.cli.render import printable, render
 from trainwire.cli.report_file import add_report_options, as_json, is_html, write_report
-from trainwire.diagnosis.kept_logs import LogCopy
 from trainwire.diagnosis.log_query import read_page
 from trainwire.diagnosis.readers.files import diagnose_files
 from trainwire.diagnosis.readers.formats import is_dump
+from trainwire.diagnosis.readers.log_copy import LogCopy
 from trainwire.diagnosis.readers.opening import display_name
 from trainwire.diagnosis.report.content import run_report
 from trainwire.errors import TrainwireError

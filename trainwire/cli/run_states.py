@@ -67,7 +67,8 @@ class StackApi:
     def log_page(self, run_id: str, query: LogQuery) -> LogPage:
         given = {name: value for name, value in vars(query).items() if name not in ("search", "seconds")}
         page = self.get("logs", run_id=run_id, q=query.search, **given)
-        return LogPage(**_known(LogPage, page) | {"lines": [LogLine(**_known(LogLine, row)) for row in page["lines"]]})
+        page["lines"] = [LogLine(**_known(LogLine, row)) for row in page["lines"]]
+        return LogPage(**_known(LogPage, page))
 
 
 class RunStates:

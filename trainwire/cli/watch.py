@@ -17,8 +17,9 @@ from trainwire.cli.render import render
 from trainwire.cli.report_file import add_report_options, as_json, write_report
 from trainwire.common.console import warn, warn_once
 from trainwire.diagnosis.catalogue import Catalogue
-from trainwire.diagnosis.kept_logs import PackedLog, log_of_files
+from trainwire.diagnosis.kept_logs import PackedLog
 from trainwire.diagnosis.log_query import read_page
+from trainwire.diagnosis.readers.log_copy import log_of_files
 from trainwire.diagnosis.report.content import RunReport, run_report
 from trainwire.errors import TrainwireError
 from trainwire.launcher.watch import Watch, WatchedPaths, default_run_id, label

@@ -22,9 +22,9 @@ from trainwire.history.curves import Curves
 from trainwire.schemas import Diagnosis, Evidence, Symptom
 
 if TYPE_CHECKING:
-    from trainwire.diagnosis.kept_logs import LogCopy
     from trainwire.diagnosis.readers.flight_recorder import Dumps
     from trainwire.diagnosis.readers.history import MetricHistory, MetricRow
+    from trainwire.diagnosis.readers.log_copy import LogCopy
 
 MAX_NOTICES = 5  # for one file
 

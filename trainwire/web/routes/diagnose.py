@@ -8,9 +8,9 @@ from pydantic import Discriminator, Field, Tag
 
 from trainwire.diagnosis.engine import DiagnosisEngine
 from trainwire.diagnosis.frameworks import framework_named
-from trainwire.diagnosis.kept_logs import LogCopy
 from trainwire.diagnosis.note_query import NoteQuery, question
 from trainwire.diagnosis.readers.files import FileDiagnosis, diagnose_text
+from trainwire.diagnosis.readers.log_copy import LogCopy
 from trainwire.knowledge.graph import GraphUnavailable
 from trainwire.knowledge.ingest.notes import notes_on
 from trainwire.redact import redact

@@ -8,8 +8,8 @@ from fastapi import APIRouter, Body, HTTPException
 from fastapi.responses import HTMLResponse
 
 from trainwire.diagnosis.incidents import incidents
-from trainwire.diagnosis.kept_logs import LogCopy
 from trainwire.diagnosis.log_query import read_page
+from trainwire.diagnosis.readers.log_copy import LogCopy
 from trainwire.diagnosis.report.content import RunReport, run_report
 from trainwire.diagnosis.report.page import render_html
 from trainwire.knowledge import queries

@@ -26,7 +26,7 @@ OUTCOMES = {
     "timeout": (124, "is still running"),
 }
 POLL_S = 0.5
-APPEAR_S = 15.0  # for a run that has only just been started
+APPEAR_S = 30.0  # for a run that has only just been started
 RERUN_S = 2.0  # for a `trainwire run` that has just been started with an ended run's id to show itself
 SETTLE_S = 5.0  # for a playbook to be proposed, and for the stack to revise its diagnosis
 DIAGNOSIS_S = 30.0  # for the stack to diagnose a run that has failed

@@ -163,7 +163,7 @@ def test_a_broken_user_catalogue_is_named_and_the_built_in_one_answers(jobs):
 def test_a_bug_in_the_diagnosis_neither_harms_nor_stalls_the_job(jobs, bug, told):
     jobs.patch_wrapper(
         "from trainwire.launcher import output; output.WORKER_TIMEOUT_S = 2\n"
-        f"from trainwire.diagnosis.engine import DiagnosisEngine; DiagnosisEngine.read = lambda *_: {bug}",
+        f"from trainwire.diagnosis.engine import DiagnosisEngine; DiagnosisEngine.read = lambda *_, **__: {bug}",
     )
     result = jobs.run(["sh", "-c", "seq 200000; exit 5"])
     assert (result.returncode, result.stdout.count(b"\n")) == (5, 200_000)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any
@@ -16,8 +16,9 @@ from torch import Tensor
 
 from trainwire.errors import TrainwireError
 from trainwire.schemas import Trajectory
+from trainwire.training.gym.actor import BOOTSTRAP
 from trainwire.training.gym.envs import PolicyShape
-from trainwire.training.gym.policy import ActorCritic
+from trainwire.training.gym.policy import Policy
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,12 @@ class Demonstrations:
     """The observations and actions selected for cloning."""
 
     observations: Tensor  # [N, observations], as stored: uint8 or float32
-    actions: Tensor  # int64 [N], or float [N, actions]
+    actions: Tensor  # [N, *action_shape]
     metrics: dict[str, float]
 
-    def batch(self, indices: list[int], scale: Tensor | float = 1.0) -> tuple[Tensor, Tensor]:
+    def batch(self, indices: list[int], normalize: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
         rows = torch.tensor(indices)
-        return self.observations[rows].float() * scale, self.actions[rows]
+        return normalize(self.observations[rows]), self.actions[rows]
 
 
 @dataclass
@@ -46,7 +47,7 @@ class _Piece:
     stops_at: bytes | None = field(default=None, repr=False)  # set if it may continue in another
 
 
-def cloning_loss(policy: ActorCritic, batch: tuple[Tensor, Tensor]) -> tuple[Tensor, int]:
+def cloning_loss(policy: Policy, batch: tuple[Tensor, Tensor]) -> tuple[Tensor, int]:
     log_probs = policy(*batch)[0]
     return -log_probs.sum(), len(log_probs)
 
@@ -117,9 +118,8 @@ def _pieces(trajectory: Trajectory, shape: PolicyShape) -> list[_Piece]:
     except (ValueError, TypeError) as error:
         raise TrainwireError(f"cannot clone the trajectory {trajectory.trajectory_id!r}: {error}") from error
     if (start := max(ends, default=0)) < count:
-        reached = (
-            arrays["next_observations"][-1].astype(np.float32).tobytes() if "next_observations" in arrays else None
-        )
+        following = arrays.get(BOOTSTRAP, arrays.get("next_observations", observations[:0]))
+        reached = following[-1].astype(np.float32).tobytes() if len(following) else None
         pieces.append(_Piece(observations[start:], actions[start:], version, stops_at=reached))
     if pieces:
         pieces[0].starts_at = observations[0].astype(np.float32).tobytes()
@@ -142,7 +142,7 @@ def _checked(arrays: dict[str, NDArray[Any]], shape: PolicyShape) -> tuple[NDArr
     if not {"observations", "actions"} <= arrays.keys():
         raise ValueError(f"it needs observations and actions, and has {', '.join(arrays) or 'no columns'}")
     observations, actions = arrays["observations"], arrays["actions"]
-    widths = {"observations": shape.observations, "actions": shape.actions if shape.continuous else 1}
+    widths = {"observations": shape.observations, "actions": math.prod(shape.action_shape)}
     for name, width in widths.items():
         if math.prod(arrays[name].shape[1:]) != width:
             raise ValueError(
@@ -155,9 +155,8 @@ def _checked(arrays: dict[str, NDArray[Any]], shape: PolicyShape) -> tuple[NDArr
         observations = observations.astype(np.float32)
     if shape.continuous:
         return observations, actions.reshape(-1, shape.actions).astype(np.float32)
-    if not np.isin(actions, range(shape.actions)).all():
-        raise ValueError(f"its actions must be whole numbers from 0 to {shape.actions - 1}")
-    return observations, actions.reshape(-1).astype(np.int64)
+    shape.check_choices(actions)
+    return observations, actions.reshape(-1, *shape.action_shape).astype(np.int64)
 
 
 def _episodes(pieces: Sequence[_Piece]) -> Iterator[list[_Piece]]:

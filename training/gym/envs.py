@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import ast
+import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,51 +22,79 @@ from trainwire.errors import TrainwireError
 
 @dataclass(frozen=True)
 class PolicyShape:
-    """The layer sizes of `ActorCritic`."""
+    """The sizes of a policy's input and output, and of the hidden layers of `ActorCritic`."""
 
     observations: int
-    actions: int  # the number of choices, or of dimensions if `continuous`
+    actions: int  # the number of logits, or of dimensions if `continuous`
     continuous: bool
     hidden: tuple[int, ...] = (64, 64)
+    choices: tuple[int, ...] = ()  # of each part of a MultiDiscrete
 
     @classmethod
     def of(cls, env: gymnasium.Env[Any, Any], hidden: Sequence[int] = (64, 64)) -> PolicyShape:
-        continuous = isinstance(env.action_space, spaces.Box)
-        return cls(spaces.flatdim(env.observation_space), spaces.flatdim(env.action_space), continuous, tuple(hidden))
+        acted = env.action_space
+        choices = tuple(acted.nvec.flatten().tolist()) if isinstance(acted, spaces.MultiDiscrete) else ()
+        sizes = spaces.flatdim(env.observation_space), spaces.flatdim(acted)
+        return cls(*sizes, isinstance(acted, spaces.Box), tuple(hidden), choices)
 
-    @classmethod
-    def of_weights(cls, weights: Mapping[str, Any]) -> PolicyShape:
-        layers = [weight.shape for weight, _ in actor_layers(weights)]
-        if not layers:
-            raise TrainwireError("these weights are not those of a Gymnasium policy")
-        return cls(layers[0][1], layers[-1][0], "log_std" in weights, tuple(layer[0] for layer in layers[:-1]))
+    @property
+    def parts(self) -> list[slice]:
+        """The logits of each choice that an action makes."""
+        return [slice(*ends) for ends in pairwise([0, *accumulate(self.choices or [self.actions])])]
+
+    @property
+    def action_shape(self) -> list[int]:
+        return [self.actions] if self.continuous else [len(self.choices)] if self.choices else []
+
+    def check_choices(self, actions: NDArray[Any]) -> None:
+        """Raise ValueError for discrete actions, [B, ...], that the environment lacks."""
+        for column, part in zip(actions.reshape(-1, len(self.parts)).T, self.parts, strict=True):
+            if ((column < 0) | (column >= part.stop - part.start) | (column % 1 != 0)).any():
+                raise ValueError(f"its actions must be whole numbers from 0 to {part.stop - part.start - 1}")
 
 
-def actor_layers(weights: Mapping[str, Any]) -> list[tuple[Any, Any]]:
-    """The weight and bias of each layer of `ActorCritic.actor`, from its state dict."""
-    count = sum(name.startswith("actor.") for name in weights) // 2
-    return [(weights[f"actor.{i}.weight"], weights[f"actor.{i}.bias"]) for i in range(count)]
+def allow_local_imports() -> None:
+    """The working folder goes last on the path, so that it hides nothing installed."""
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
 
 
-def make_env(env_id: str) -> gymnasium.Env[Any, Any]:
+def make_env(env_id: str, env_args: Sequence[str] = ()) -> gymnasium.Env[Any, Any]:
     """The environment, with flat observations. `module:Name-v0` imports a module that registers it."""
     module, colon, _ = env_id.rpartition(":")
     if colon and not all(part.isidentifier() for part in module.split(".")):
         raise TrainwireError(f"cannot make the environment {env_id!r}: give ID or MODULE:ID, as in my_envs:Maze-v0")
-    if colon and (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)  # last, so that it hides nothing installed
+    if colon:
+        allow_local_imports()
+    keywords = {"disable_env_checker": True} | dict(map(_keyword, env_args))
+    # Without arguments, any other error is a fault in the environment's code, and its traceback is needed.
+    refusals = Exception if env_args else (gymnasium.error.Error, ImportError)
     try:
-        env = gymnasium.make(env_id, disable_env_checker=True)
-    except (gymnasium.error.Error, ImportError) as error:
-        raise TrainwireError(f"cannot make the environment {env_id!r}: {error}") from error
+        env = gymnasium.make(env_id, **keywords)
+    except refusals as error:
+        given = f" with {' '.join(env_args)}: {type(error).__name__}" if env_args else ""
+        raise TrainwireError(f"cannot make the environment {env_id!r}{given}: {error}") from error
     seen, acted = env.observation_space, env.action_space
-    if not (isinstance(acted, spaces.Discrete) or (isinstance(acted, spaces.Box) and acted.dtype.kind == "f")):  # type: ignore[union-attr]
-        raise TrainwireError(f"{env_id} has the actions {acted}; only Discrete and a Box of floats are supported")
+    is_continuous = isinstance(acted, spaces.Box) and acted.low.dtype.kind == "f"
+    if not (is_continuous or isinstance(acted, spaces.Discrete | spaces.MultiDiscrete)):
+        raise TrainwireError(
+            f"{env_id} has the actions {acted}; only Discrete, MultiDiscrete and a Box of floats are supported"
+        )
     if not seen.is_np_flattenable:
         raise TrainwireError(f"{env_id} has the observations {seen}, which do not flatten to a vector")
     if isinstance(seen, spaces.Box) and len(seen.shape) == 1:
         return env
     return gymnasium.wrappers.FlattenObservation(env)
+
+
+def _keyword(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not (equals and name.isidentifier()):
+        raise TrainwireError(f"--env-args takes NAME=VALUE, as in gravity=-5.0, not {text!r}")
+    for read in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError):
+            return name, read(value)
+    return name, value
 
 
 def observation_scale(env: gymnasium.Env[Any, Any]) -> NDArray[np.float32] | None:
@@ -71,7 +103,7 @@ def observation_scale(env: gymnasium.Env[Any, Any]) -> NDArray[np.float32] | Non
     Each factor is a power of two, so it moves between the input and the first layer's weights with no rounding.
     """
     factors = []
-    for space in _leaves(_unflattened(env)):
+    for space in observation_parts(env):
         factor = np.ones(spaces.flatdim(space))
         if isinstance(space, spaces.Box) and space.high.dtype.kind in "iu":
             bound = np.maximum(np.abs(space.low.astype(float)), space.high).flatten().clip(min=1)
@@ -82,26 +114,29 @@ def observation_scale(env: gymnasium.Env[Any, Any]) -> NDArray[np.float32] | Non
 
 
 def observation_dtype(env: gymnasium.Env[Any, Any]) -> np.dtype[Any]:
-    """How observations are stored: as bytes if every Box is of uint8, since the other spaces flatten to 0 and 1."""
+    """How observations are stored: as bytes if every Box is of uint8 or bool, since other spaces flatten to 0 and 1."""
     boxes = {
-        space.dtype
-        for space in _leaves(_unflattened(env))
+        str(space.dtype)
+        for space in observation_parts(env)
         if isinstance(space, spaces.Box | spaces.Text | spaces.OneOf)
     }
-    return np.dtype(np.uint8 if boxes == {np.dtype(np.uint8)} else np.float32)
+    return np.dtype(np.uint8 if boxes and boxes <= {"uint8", "bool"} else np.float32)
 
 
-def rescale_inputs(weights: Mapping[str, Any], factors: Any) -> dict[str, Any]:
-    """`ActorCritic`'s state dict, with each input's weights multiplied by its factor."""
-    return {**weights, **{name: weights[name] * factors for name in ("actor.0.weight", "critic.0.weight")}}
+def is_image(space: gymnasium.Space[Any]) -> bool:
+    return isinstance(space, spaces.Box) and len(space.shape) >= 3
 
 
-def _unflattened(env: gymnasium.Env[Any, Any]) -> gymnasium.Space[Any]:
+def unflattened_space(env: gymnasium.Env[Any, Any]) -> gymnasium.Space[Any]:
     return (env.env if isinstance(env, gymnasium.wrappers.FlattenObservation) else env).observation_space
 
 
-def _leaves(space: gymnasium.Space[Any]) -> list[gymnasium.Space[Any]]:
+def observation_parts(env: gymnasium.Env[Any, Any]) -> list[gymnasium.Space[Any]]:
     """In the order in which they are flattened."""
+    return _leaves(unflattened_space(env))
+
+
+def _leaves(space: gymnasium.Space[Any]) -> list[gymnasium.Space[Any]]:
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         return [space]
     parts = space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces
@@ -112,6 +147,8 @@ def env_actions(space: gymnasium.Space[Any], actions: np.ndarray[Any, Any]) -> S
     """A batch of the policy's actions as the environment takes them."""
     if isinstance(space, spaces.Box):
         shaped = actions.reshape(-1, *space.shape)
-        return list(np.minimum(np.maximum(shaped, space.low), space.high).astype(space.dtype))
+        return list(np.minimum(np.maximum(shaped, space.low), space.high).astype(space.dtype, copy=False))
+    if isinstance(space, spaces.MultiDiscrete):
+        return list((actions.reshape(-1, *space.shape) + space.start).astype(space.dtype))
     assert isinstance(space, spaces.Discrete)
     return list((actions + space.start).tolist())

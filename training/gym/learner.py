@@ -16,44 +16,43 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from trainwire.schemas import Trajectory
-from trainwire.training.gym.envs import PolicyShape, make_env, observation_scale, rescale_inputs
+from trainwire.training.gym.actor import BOOTSTRAP, bootstrap_steps
+from trainwire.training.gym.envs import make_env
+from trainwire.training.gym.networks import load_weights, make_policy
+from trainwire.training.gym.normalizer import ObservationNormalizer
 from trainwire.training.gym.policy import ActorCritic, FlatAdam, NumpyBackprop
 from trainwire.training.gym.recipe import GymSettings
 from trainwire.training.ppo.update import PolicyScores, PPOUpdater, gae
 
 EPISODES_AVERAGED = 100
 EPISODE_FIELDS = ("episode_returns", "episode_lengths")  # in a rollout's metadata
-OBSERVATIONS = ("observations", "next_observations")
 
 
 class GymLearner:
-    """Trains on scaled observations. The weights that it publishes take unscaled ones."""
+    """Trains on normalised observations. The weights that it publishes take raw ones."""
 
     def __init__(self, settings: GymSettings, device: torch.device | str = "cpu") -> None:
         self._settings, self._device = settings, torch.device(device)
-        with closing(make_env(settings.env)) as env:
-            shape = PolicyShape.of(env, settings.hidden)
-            self._scale = observation_scale(env)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(settings.seed)
-            self._policy = ActorCritic(shape).to(device)
-        in_numpy = self._device.type == "cpu" and settings.precision == "fp32"
-        self._passes = NumpyBackprop(self._policy, settings.ppo) if in_numpy else None
+        with closing(make_env(settings.env, settings.env_args)) as env:
+            self._policy = policy = make_policy(env, settings.policy, settings.hidden, settings.seed).to(device)
+            self._normalizer = ObservationNormalizer(env, settings.normalize_observations and settings.policy != "cnn")
+        in_numpy = isinstance(policy, ActorCritic) and self._device.type == "cpu" and settings.precision == "fp32"
+        self._passes = NumpyBackprop(policy, settings.ppo) if in_numpy else None
         self._updater = PPOUpdater(
             self._policy.parameters(),
             self._score,
             settings.ppo,
             seed=settings.seed,
+            micro_batch=None if in_numpy else settings.ppo.minibatch,
             optimizer=FlatAdam,
             backpropagate=self._passes.backpropagate if self._passes else None,
         )
         self._moments = [0.0, 0.0, 0.0]  # the count, sum and sum of squares of discounted returns
         self._episodes: deque[tuple[float, float]] = deque(maxlen=EPISODES_AVERAGED)
-        steps = settings.rollout_steps
+        steps, shape = settings.rollout_steps, policy.shape
         self._columns = {
             "observations": ("<f4", [steps, shape.observations]),
-            "next_observations": ("<f4", [steps, shape.observations]),
-            "actions": ("<f4", [steps, shape.actions]) if shape.continuous else ("<i8", [steps]),
+            "actions": ("<f4" if shape.continuous else "<i8", [steps, *shape.action_shape]),
             "log_probs": ("<f4", [steps]),
             "rewards": ("<f4", [steps]),
             "terminated": ("|b1", [steps]),
@@ -63,15 +62,14 @@ class GymLearner:
     def check(self, rollout: Trajectory) -> None:
         arrays, shape = rollout.arrays(), self._policy.shape
         for name, (dtype, size) in self._columns.items():
-            if name in OBSERVATIONS and name in arrays and arrays[name].dtype == np.uint8:
-                dtype = "|u1"
-            if name not in arrays or (arrays[name].dtype.str, list(arrays[name].shape)) != (dtype, size):
-                raise ValueError(f"it needs a column {name} of {dtype} and shape {size}")
-        for name in ("observations", "next_observations", "rewards", "actions", "log_probs"):
-            if not np.isfinite(arrays[name]).all():
-                raise ValueError(f"its {name} hold NaN or infinity")
-        if not shape.continuous and not 0 <= arrays["actions"].min() <= arrays["actions"].max() < shape.actions:
-            raise ValueError(f"its actions are not all from 0 to {shape.actions - 1}")
+            _check_column(arrays, name, dtype, size)
+        if BOOTSTRAP in arrays:
+            count = int(bootstrap_steps(arrays["terminated"], arrays["truncated"]).sum())
+            _check_column(arrays, BOOTSTRAP, "<f4", [count, shape.observations])
+        else:
+            _check_column(arrays, "next_observations", *self._columns["observations"])
+        if not shape.continuous:
+            shape.check_choices(arrays["actions"])
         for name in EPISODE_FIELDS:
             found = rollout.metadata.get(name, [])
             if not (isinstance(found, list) and all(isinstance(value, int | float) for value in found)):
@@ -80,11 +78,15 @@ class GymLearner:
     def update(self, batch: Sequence[Trajectory], progress: float) -> dict[str, float]:
         rollouts = [rollout.arrays() for rollout in batch]
         arrays = {name: np.stack([rollout[name] for rollout in rollouts]) for name in self._columns}
-        for name in OBSERVATIONS:
-            arrays[name] = arrays[name].astype(np.float32, copy=False)
-            if self._scale is not None:
-                arrays[name] *= self._scale
-        values, next_values = self._values(arrays["observations"]), self._values(arrays["next_observations"])
+        raw = torch.from_numpy(arrays["observations"]).flatten(0, 1)
+        cut = bootstrap_steps(arrays["terminated"], arrays["truncated"])
+        reached = [
+            rollout[BOOTSTRAP] if BOOTSTRAP in rollout else rollout["next_observations"][steps]
+            for rollout, steps in zip(rollouts, cut, strict=True)
+        ]
+        values = self._values(raw).reshape(cut.shape)
+        next_values = np.roll(values, -1, 1)
+        next_values[cut] = self._values(torch.from_numpy(np.concatenate(reached)))
         arrays["advantages"], arrays["returns"] = gae(
             arrays["rewards"] / self._reward_scale(arrays),
             values,
@@ -94,9 +96,12 @@ class GymLearner:
             gamma=self._settings.ppo.gamma,
             gae_lambda=self._settings.ppo.gae_lambda,
         )
-        needed = ("observations", "actions", "log_probs", "advantages", "returns")
+        needed = ("actions", "log_probs", "advantages", "returns")
         rows = {name: torch.from_numpy(arrays[name]).flatten(0, 1).to(self._device) for name in needed}
+        # For torch, frames stay bytes until their minibatch is scored.
+        rows["observations"] = self._normalizer(raw) if self._passes else raw.to(self._device)
         metrics = self._updater.update(rows, progress)
+        self._normalizer.update(raw)  # afterwards, so that the batch is scored as its actors scored it
         if spread := float(arrays["returns"].var()):
             metrics["train/explained_variance"] = 1 - float(arrays["advantages"].var()) / spread
         if self._policy.log_std is not None:
@@ -110,35 +115,33 @@ class GymLearner:
         self._updater.settings = replace(self._updater.settings, **{name: value})
 
     def weights(self) -> dict[str, Tensor]:
-        weights = dict(self._policy.state_dict())
-        return (
-            weights if self._scale is None else rescale_inputs(weights, torch.tensor(self._scale, device=self._device))
-        )
+        return self._normalizer.publish(self._policy.state_dict())
 
     def state(self) -> dict[str, Any]:
         episodes = torch.tensor(list(self._episodes), dtype=torch.float64)
         state = {"updater": self._updater.state_dict(), "moments": self._moments, "episodes": episodes}
-        return state if self._scale is None else state | {"observation_scale": torch.tensor(self._scale)}
+        return state | self._normalizer.state(self._policy.state_dict())
 
     def restore(self, weights: Mapping[str, Tensor], state: Any) -> None:
-        scale = state.get("observation_scale")  # a run keeps the one that its optimiser's moments were made with
-        self._scale = None if scale is None else scale.numpy().copy()
-        self._policy.load_state_dict(weights if scale is None else rescale_inputs(weights, 1 / scale))
+        load_weights(self._policy, self._normalizer.restore(weights, state), self._settings.policy)
         self._updater.load_state_dict(state["updater"])
         self._moments = list(state["moments"])
         self._episodes = deque(map(tuple, state["episodes"].tolist()), EPISODES_AVERAGED)
 
     def _score(self, rows: Mapping[str, Tensor]) -> PolicyScores:
+        if self._passes:
+            return PolicyScores(*self._passes(rows["observations"], rows["actions"]))
         with self._autocast():
-            return PolicyScores(*(self._passes or self._policy)(rows["observations"], rows["actions"]))
+            return PolicyScores(*self._policy(self._normalizer(rows["observations"]), rows["actions"]))
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self._device.type, torch.bfloat16, enabled=self._settings.precision == "bf16")
 
-    def _values(self, observations: NDArray[Any]) -> NDArray[Any]:
+    def _values(self, observations: Tensor) -> NDArray[Any]:
+        critic, parts = self._passes or self._policy, observations.split(self._settings.ppo.minibatch)
         with torch.no_grad(), self._autocast():
-            values = (self._passes or self._policy).value(torch.from_numpy(observations).flatten(0, 1).to(self._device))
-        return np.asarray(values.cpu()).reshape(observations.shape[:-1])
+            values = torch.cat([critic.value(self._normalizer(part.to(self._device))) for part in parts])
+        return np.asarray(values.cpu())
 
     def _reward_scale(self, arrays: Mapping[str, NDArray[Any]]) -> float:
         """Keeps the critic's targets near 1 in any environment, so that one learning rate suits them all."""
@@ -160,3 +163,11 @@ class GymLearner:
             return {}
         returns, lengths = zip(*self._episodes, strict=True)
         return {"rollout/ep_rew_mean": fmean(returns), "rollout/ep_len_mean": fmean(lengths)}
+
+
+def _check_column(arrays: Mapping[str, NDArray[Any]], name: str, dtype: str, size: list[int]) -> None:
+    allowed = (dtype, "|u1") if name.endswith("observations") else (dtype,)
+    if name not in arrays or arrays[name].dtype.str not in allowed or list(arrays[name].shape) != size:
+        raise ValueError(f"it needs a column {name} of {dtype} and shape {size}")
+    if arrays[name].dtype.kind == "f" and not np.isfinite(arrays[name]).all():
+        raise ValueError(f"its {name} hold NaN or infinity")

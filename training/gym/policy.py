@@ -24,42 +24,62 @@ LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 Floats = NDArray[Any]
 
 
-class ActorCritic(nn.Module):  # type: ignore[misc]
-    """Two tanh networks. Continuous actions are Gaussian, with a learnt deviation that ignores the observation."""
+class Policy(nn.Module):  # type: ignore[misc]
+    """The distribution of actions. Continuous ones are Gaussian, with a learnt deviation that ignores the input."""
 
     def __init__(self, shape: PolicyShape) -> None:
         super().__init__()
         self.shape = shape
-        self.actor = _layers([shape.observations, *shape.hidden, shape.actions], last_gain=0.01)
-        self.critic = _layers([shape.observations, *shape.hidden, 1], last_gain=1.0)
         self.log_std = nn.Parameter(torch.zeros(shape.actions)) if shape.continuous else None
 
-    def forward(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The log-prob of each action, the entropy and the value, each [B].
+    def heads(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits or means, [B, actions], and values, [B], from flat observations. Both are float32."""
+        raise NotImplementedError
 
-        `observations` is [B, observations]. `actions` is int64 [B], or float [B, actions] if continuous.
-        """
-        return (*self.score(_through(self.actor, observations), actions), self.value(observations))
+    def forward(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The log-prob of each action, the entropy and the value, each [B]. `actions` is [B, *action_shape]."""
+        outputs, values = self.heads(observations)
+        return (*self.score(outputs, actions), values)
 
     def value(self, observations: Tensor) -> Tensor:
-        return _through(self.critic, observations).squeeze(-1)
+        return self.heads(observations)[1]
 
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """Log-probs and entropy from the actor's outputs. torch.distributions would cost more than the network."""
         if self.log_std is None:
-            every = outputs.log_softmax(-1)
-            return every.gather(-1, actions.unsqueeze(-1)).squeeze(-1), -(every.exp() * every).sum(-1)
+            parts = self.shape.parts
+            every = torch.cat([outputs[:, part].log_softmax(-1) for part in parts], 1)
+            taken = actions.reshape(-1, len(parts)) + actions.new_tensor([part.start for part in parts])
+            return every.gather(-1, taken).sum(-1), -(every.exp() * every).sum(-1)
         spread = self.log_std.sum() + self.shape.actions * LOG_ROOT_2PI
         log_probs = -0.5 * ((actions - outputs) / self.log_std.exp()).square().sum(-1) - spread
         return log_probs, (spread + 0.5 * self.shape.actions).expand_as(log_probs)
 
 
+class ActorCritic(Policy):
+    """Two tanh networks."""
+
+    def __init__(self, shape: PolicyShape) -> None:
+        super().__init__(shape)
+        self.actor = _layers([shape.observations, *shape.hidden, shape.actions], last_gain=0.01)
+        self.critic = _layers([shape.observations, *shape.hidden, 1], last_gain=1.0)
+
+    def heads(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        return _through(self.actor, observations), self.value(observations)
+
+    def value(self, observations: Tensor) -> Tensor:
+        return _through(self.critic, observations).squeeze(-1)
+
+
+def initialised(layer: nn.Module, gain: float = math.sqrt(2)) -> nn.Module:
+    nn.init.orthogonal_(layer.weight, gain)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
 def _layers(sizes: Sequence[int], last_gain: float) -> nn.ModuleList:
-    layers = nn.ModuleList(nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes))
-    for layer in layers:
-        nn.init.orthogonal_(layer.weight, last_gain if layer is layers[-1] else math.sqrt(2))
-        nn.init.zeros_(layer.bias)
-    return layers
+    *hidden, last = (nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes))
+    return nn.ModuleList([*map(initialised, hidden), initialised(last, last_gain)])
 
 
 def _through(layers: nn.ModuleList, values: Tensor) -> Tensor:
@@ -101,6 +121,8 @@ class NumpyBackprop:
 
     def __init__(self, policy: ActorCritic, settings: PPOSettings) -> None:
         self._policy, self._settings = policy, settings
+        self._parts = policy.shape.parts
+        self._starts = np.array([[part.start] for part in self._parts])
 
     @cached_property
     def _networks(self) -> tuple[_Network, _Network]:
@@ -130,14 +152,17 @@ class NumpyBackprop:
 
     def _categorical(self, logits: Floats, arrays: Mapping[str, Floats], share: float) -> Floats:
         every = logits.T.copy()  # [actions, B]: NumPy reduces a short last axis slowly
-        every -= every.max(0)
-        every -= np.log(np.exp(every).sum(0))
-        probs, taken = np.exp(every), (arrays["actions"], np.arange(len(logits)))
-        log_prob_grad = self._log_prob_grad(every[taken], arrays, share)
+        for part in self._parts:
+            every[part] -= every[part].max(0)
+            every[part] -= np.log(np.exp(every[part]).sum(0))
+        probs = np.exp(every)
+        taken = arrays["actions"].reshape(len(logits), -1).T + self._starts, np.arange(len(logits))
+        log_prob_grad = self._log_prob_grad(every[taken].sum(0), arrays, share)
         grad: Floats = probs * -log_prob_grad
         grad[taken] += log_prob_grad
-        if self._settings.entropy_coef:
-            grad += probs * (every - (probs * every).sum(0)) * (self._settings.entropy_coef * share)
+        for part in self._parts if self._settings.entropy_coef else ():
+            surprise = every[part] - (probs[part] * every[part]).sum(0)
+            grad[part] += probs[part] * surprise * (self._settings.entropy_coef * share)
         return grad.T
 
     def _gaussian(self, means: Floats, arrays: Mapping[str, Floats], share: float) -> Floats:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from dataclasses import dataclass, field
 from statistics import fmean, pstdev
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainwire.training.devices import DeviceSettings, open_accelerator
 from trainwire.training.gym.actor import evaluate
-from trainwire.training.gym.envs import make_env
+from trainwire.training.gym.envs import is_image, make_env, unflattened_space
 from trainwire.training.gym.recipe import GymSettings
 from trainwire.training.ppo.recipe import RolloutSettings
 from trainwire.training.settings import setting
@@ -18,6 +19,8 @@ from trainwire.workers.reporting import Reporter
 
 if TYPE_CHECKING:
     from trainwire.training.gym.learner import GymLearner
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,12 +44,16 @@ def train(settings: TrainGymSettings, reporter: Reporter) -> dict[str, Any]:
 
 def work(settings: PPOWorkerSettings, reporter: Reporter, actors: int = 0) -> dict[str, Any]:
     gym = settings.gym
-    with make_env(gym.env):  # reports a wrong name before anything starts
-        pass
+    with make_env(gym.env, gym.env_args) as env:  # reports a wrong name before anything starts
+        if gym.policy == "mlp" and is_image(unflattened_space(env)):
+            _log.info("the observations look like images, which an MLP flattens: `--policy cnn` may suit them better")
     learner, outcome = run_ppo(lambda: _learner(gym), gym.plan(), settings.flow, reporter, actors=actors)
     if outcome is None:
         return {}
-    returns = evaluate({name: tensor.cpu() for name, tensor in learner.weights().items()}, gym.env, gym.eval_episodes)
+    weights = {name: tensor.cpu() for name, tensor in learner.weights().items()}
+    returns = evaluate(
+        weights, gym.env, gym.eval_episodes, env_args=gym.env_args, policy_name=gym.policy, policy_seed=gym.seed
+    )
     reporter.log({"eval/mean_reward": fmean(returns)}, int(outcome.metrics["steps"]))
     metrics = {"eval_return": fmean(returns), "eval_return_std": pstdev(returns), **outcome.metrics}
     return {"checkpoint": str(outcome.checkpoint), "metrics": metrics}

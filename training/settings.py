@@ -115,10 +115,17 @@ def _options(cls: type, defaults: Any = REQUIRED) -> Iterator[_Option]:
         if isinstance(kind, type) and dataclasses.is_dataclass(kind):
             yield from _options(kind, default)
             continue
-        if optional := typing.get_origin(kind) in (types.UnionType, typing.Union):
-            (kind,) = (member for member in typing.get_args(kind) if member is not type(None))
+        is_union = typing.get_origin(kind) in (types.UnionType, typing.Union)
+        members = [member for member in typing.get_args(kind) if member is not type(None)]
+        if optional := is_union and len(members) == 1:
+            (kind,) = members
         if many := typing.get_origin(kind) is tuple:
             kind = typing.get_args(kind)[0]
+        if kind not in (bool, int, float, str, Path) and typing.get_origin(kind) is not Literal:
+            raise TrainwireError(
+                f"the setting {cls.__name__}.{field.name} is a {hints[field.name]}: use bool, int, float, str, Path, "
+                "a Literal, a tuple of one of these, or any of them `| None`"
+            )
         yield _Option(field.name, kind, many, optional, default, field.metadata)
 
 

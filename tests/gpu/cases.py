@@ -6,14 +6,24 @@ import os
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
+import gymnasium
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from gymnasium import spaces
 
 from trainwire.history.collect import _hardware
 from trainwire.launcher.system_metrics import GpuSampler
+from trainwire.training.devices import DeviceSettings
+from trainwire.training.gym.cloning import Demonstrations, cloning_loss
+from trainwire.training.gym.envs import make_env
+from trainwire.training.gym.networks import make_policy
+from trainwire.training.gym.normalizer import ObservationNormalizer
+from trainwire.training.sft import Epochs, SFTSettings, fit
 
 SFT = "train sft --model llama --data examples.jsonl --eval-data examples.jsonl --lr 0.01 --max-steps 8"
 
@@ -39,16 +49,60 @@ def test_ppo_trains_and_resumes(command, precision, env):
     assert metrics["eval_return"] > {"CartPole-v1": 50, "Pendulum-v1": -1800}[env]
 
 
-def test_ppo_speed(command, speed, device):
+class Stripes(gymnasium.Env):
+    """Frames of Atari's size, in which a stripe shows the rewarded action."""
+
+    observation_space, action_space = spaces.Box(0, 255, (4, 84, 84), np.uint8), spaces.MultiDiscrete([2, 2])
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.wanted, frames = self.np_random.integers(2), np.zeros(self.observation_space.shape, np.uint8)
+        frames[:, 40 * self.wanted :][:, :40] = 255
+        return frames, {}
+
+    def step(self, action):
+        reward = float((action == self.wanted).mean())
+        return self.reset()[0], reward, False, False, {}
+
+
+gymnasium.register("Stripes-v0", Stripes, max_episode_steps=4)
+
+
+def test_a_cnn_trains_and_resumes(command, precision):
+    words = f"train gym --env Stripes-v0 --policy cnn --precision {precision} --run-id cnn --lr 2e-4 --no-anneal"
+    words += " --rollout-steps 8 --minibatch 32 --epochs 2 --eval-episodes 4 --steps"
+    command(f"{words} 64")
+    assert command(f"{words} 384")["metrics"]["eval_return"] == 4
+
+
+def test_a_policy_is_cloned(device, folder, precision):
+    """The loop of `train clone`, whose replay would need Kafka."""
+    with make_env("Stripes-v0") as env:
+        policy, normalize = make_policy(env, "cnn"), ObservationNormalizer(env, running=False)
+        frames, wanted = zip(*((env.reset(seed=n)[0], [env.unwrapped.wanted] * 2) for n in range(16)), strict=True)
+    data = Demonstrations(torch.tensor(np.stack(frames)), torch.tensor(np.array(wanted)), {})
+    devices = DeviceSettings(device=device, precision=precision)
+    loop = SFTSettings(learning_rate=3e-4, batch_size=16, max_steps=10, devices=devices)
+    collate = partial(data.batch, normalize=normalize)
+    assert fit(policy, cloning_loss, Epochs(range(16), None), loop, folder / "c", collate=collate).metrics["loss"] < 1
+    assert next(policy.parameters()).device.type == device
+
+
+@pytest.mark.parametrize(("env", "policy"), [("CartPole-v1", "mlp"), ("Stripes-v0", "cnn")])
+def test_ppo_speed(command, speed, device, env, policy):
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
 
-    peer = PPO("MlpPolicy", make_vec_env("CartPole-v1", 8), n_steps=256, batch_size=256, device=device).learn(2048)
+    length, epochs = (32, 1) if (device, policy) == ("cpu", "cnn") else (256, 10)
+    steps, options = 32 * length, {"n_steps": length, "batch_size": 256, "n_epochs": epochs, "device": device}
+    peer = PPO(f"{policy.title()}Policy", make_vec_env(partial(gymnasium.make, env), 8), **options).learn(8 * length)
     started = time.monotonic()
-    peer.learn(8192)
-    theirs = 8192 / (time.monotonic() - started)
-    ours = command("train gym --env CartPole-v1 --steps 8192")["metrics"]["steps_per_second"]
-    speed("PPO with an MLP, steps/s", ours, "Stable-Baselines3", theirs)
+    peer.learn(steps)
+    theirs = steps / (time.monotonic() - started)
+    ours = command(
+        f"train gym --env {env} --policy {policy} --rollout-steps {length} --epochs {epochs} --steps {steps}"
+    )
+    speed(f"PPO, {policy}, steps/s", ours["metrics"]["steps_per_second"], "Stable-Baselines3", theirs)
 
 
 @pytest.mark.parametrize("flags", ["", "--lora-rank 2 --gradient-checkpointing"])

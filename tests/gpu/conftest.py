@@ -6,6 +6,8 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import torch
+from accelerate.state import AcceleratorState
 
 from trainwire.cli.main import main
 
@@ -14,14 +16,17 @@ RELEASE = Path(__file__).parents[1] / "promises/samples/0.1/recipes.tar.xz"
 
 @pytest.fixture(scope="session")
 def device():
-    import torch
-
     chosen = os.environ.get("DEVICE", "cuda")
     if chosen not in ("cuda", "cpu"):
         pytest.exit(f"DEVICE is {chosen!r}: give cuda or cpu", 2)
     if chosen == "cuda" and not torch.cuda.is_available():
         pytest.exit(f"torch {torch.__version__} sees no CUDA device; `make test-gpu DEVICE=cpu` needs none", 2)
     return chosen
+
+
+@pytest.fixture(autouse=True)
+def _new_accelerator():
+    AcceleratorState._reset_state(reset_partial_state=True)  # it keeps one device and precision
 
 
 @pytest.fixture
@@ -38,14 +43,12 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def command(device, folder, capsys):
     """Runs `trainwire WORDS` on the device, in this process, and returns its result. On CUDA it must use the GPU."""
-    import torch
-    from accelerate.state import AcceleratorState
 
     def allocations():
         return torch.cuda.memory_stats().get("allocation.all.allocated", 0) if device == "cuda" else 0
 
     def run(words, code=0):
-        AcceleratorState._reset_state(reset_partial_state=True)  # it keeps one device and precision
+        AcceleratorState._reset_state(reset_partial_state=True)
         before = allocations()
         found = main([*words.split(), "--device", device, "--json"])
         out, err = capsys.readouterr()
@@ -53,8 +56,7 @@ def command(device, folder, capsys):
         assert device == "cpu" or allocations() > before, "the command did not use the GPU"
         return json.loads(out.splitlines()[-1])
 
-    yield run
-    AcceleratorState._reset_state(reset_partial_state=True)
+    return run
 
 
 @pytest.fixture

@@ -90,7 +90,7 @@ def test_a_policy_acts_without_torch(run_page, tmp_path):
     from trainwire.training.gym.recipe import GymSettings
 
     save_checkpoint(tmp_path / "training_outputs/pole", 74, GymLearner(GymSettings(env="CartPole-v1")).weights())
-    act = run_page("docs/ppo.md")["act"]
+    act = run_page("docs/ppo.md", lambda code: code if "torch" not in code else "")["act"]
     assert {act(state) for state in np.random.default_rng(0).normal(size=(50, 4))} == {0, 1}
 
 

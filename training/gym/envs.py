@@ -66,11 +66,12 @@ def make_env(env_id: str, env_args: Sequence[str] = ()) -> gymnasium.Env[Any, An
         raise TrainwireError(f"cannot make the environment {env_id!r}: give ID or MODULE:ID, as in my_envs:Maze-v0")
     if colon:
         allow_local_imports()
-    keywords = {"disable_env_checker": True} | dict(map(_keyword, env_args))
+    if len(keywords := dict(map(_keyword, env_args))) < len(env_args):
+        raise TrainwireError(f"--env-args has a name twice, in {' '.join(env_args)}")
     # Without arguments, any other error is a fault in the environment's code, and its traceback is needed.
     refusals = Exception if env_args else (gymnasium.error.Error, ImportError)
     try:
-        env = gymnasium.make(env_id, **keywords)
+        env = gymnasium.make(env_id, **{"disable_env_checker": True} | keywords)
     except refusals as error:
         given = f" with {' '.join(env_args)}: {type(error).__name__}" if env_args else ""
         raise TrainwireError(f"cannot make the environment {env_id!r}{given}: {error}") from error

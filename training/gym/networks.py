@@ -65,7 +65,7 @@ class ModulePolicy(Policy):
         self.eval()
 
     def train(self, mode: bool = True) -> Any:
-        """Never in training mode: with dropout or batch statistics, the learner's log-probs would not be the actor's."""
+        """Never in training mode: dropout or batch statistics would change the log-probs that an actor recorded."""
         return super().train(False)
 
     def heads(self, observations: Tensor) -> tuple[Tensor, Tensor]:

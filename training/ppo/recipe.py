@@ -45,7 +45,7 @@ class RolloutSettings:
 class RolloutPlan:
     """The rollouts that a learner needs. They are indexed from 0 over the whole run."""
 
-    recipe: str  # its name in `trainwire.workers.ppo.actor.ACTORS`
+    recipe: str  # its name in `trainwire.workers.ppo.actor.ACTORS`, or in the entry points `trainwire.actors`
     settings: Mapping[str, Any]  # JSON, from which an actor is made
     rollouts: int  # in the whole run
     batch: int  # rollouts for each update, with consecutive indices

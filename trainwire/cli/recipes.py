@@ -23,10 +23,10 @@ class Recipe(NamedTuple):
     algorithm: str | None = None
 
 
-def add_choice(parser: argparse.ArgumentParser, metavar: str, recipes: Mapping[str, Recipe]) -> None:
+def add_choice(parser: argparse.ArgumentParser, metavar: str, summaries: Mapping[str, str]) -> None:
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
-    parser.epilog = "\n".join(f"  {name:10}{recipe.summary}" for name, recipe in recipes.items())
-    parser.add_argument("name", choices=recipes, metavar=metavar, help="one of those below")
+    parser.epilog = "\n".join(f"  {name:9} {summary}" for name, summary in summaries.items())
+    parser.add_argument("name", choices=summaries, metavar=metavar, help="one of those below")
     flags = parser.add_argument("flags", nargs=argparse.REMAINDER, metavar="...", help=f"see {metavar} --help")
     flags.required = False
 
@@ -36,16 +36,18 @@ def parser_of(command: str, name: str, recipe: Recipe) -> argparse.ArgumentParse
 
     parser = argparse.ArgumentParser(f"trainwire {command} {name}", description=recipe.summary, allow_abbrev=False)
     parser.add_argument("--json", action="store_true", help="print the result as a line of JSON")
-    add_flags(parser, *_classes(recipe))
+    try:
+        add_flags(parser, *_classes(recipe))
+    except argparse.ArgumentError as error:
+        raise TrainwireError(f"{recipe.settings} needs another name for a setting: {error}") from error
     return parser
 
 
-def run(command: str, args: argparse.Namespace, recipes: Mapping[str, Recipe], *, needs_run_id: bool = False) -> int:
+def run(command: str, args: argparse.Namespace, recipe: Recipe, *, needs_run_id: bool = False) -> int:
     from trainwire.sdk.run_metadata import rank
     from trainwire.training.settings import flatten, load
     from trainwire.workers.reporting import rename_after_rollback, reporting
 
-    recipe = recipes[args.name]
     flags = parser_of(command, args.name, recipe).parse_args(args.flags)
     settings, report_settings = load(flags, *_classes(recipe))
     if not (report_settings.run_id or os.environ.get("TRAINWIRE_RUN_ID")):
@@ -57,7 +59,8 @@ def run(command: str, args: argparse.Namespace, recipes: Mapping[str, Recipe], *
         report_settings = rename_after_rollback(report_settings)
     function = resolve_name(recipe.function)
     with reporting(report_settings, flatten(settings), recipe.algorithm) as reporter:
-        result = {"run_id": reporter.run_id, "checkpoint": None, "metrics": {}, **function(settings, reporter)}
+        result = {"run_id": reporter.run_id, "checkpoint": None, "metrics": {}}
+        result |= function(settings, reporter) or {}
     if not rank():
         print(json.dumps(_finite(result), default=str) if flags.json else _text(result))
     return 0

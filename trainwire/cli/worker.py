@@ -27,8 +27,8 @@ WORKERS: dict[str, Recipe] = {
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    recipes.add_choice(parser, "KIND", WORKERS)
+    recipes.add_choice(parser, "KIND", {name: worker.summary for name, worker in WORKERS.items()})
 
 
 def main(args: argparse.Namespace) -> int:
-    return recipes.run("worker", args, WORKERS, needs_run_id=True)
+    return recipes.run("worker", args, WORKERS[args.name], needs_run_id=True)

@@ -19,6 +19,7 @@ from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import IO, TYPE_CHECKING, Any
 
+from trainwire.common.plugins import load_plugin
 from trainwire.common.retry import retry
 from trainwire.errors import TrainwireError
 from trainwire.kafka.blobs import BlobStore
@@ -40,6 +41,7 @@ ACTORS = {
     "repair": "trainwire.training.repair.ppo:RepairActor",
     "vision": "trainwire.workers.recipes.vision:make_actor",
 }
+ACTOR_GROUP = "trainwire.actors"  # the entry points of users' own recipes
 MAX_RESTARTS = 3  # of one actor within RESTART_WINDOW_S
 RESTART_WINDOW_S = 300.0
 SHUTDOWN_TIMEOUT_S = 5.0
@@ -71,9 +73,7 @@ class RolloutWorker:
             return
         same_round = before is not None and before.round == assignment.round
         if self._actor is None or before is None or _identity(before) != _identity(assignment):
-            if assignment.recipe not in ACTORS:
-                raise TrainwireError(f"there is no actor for the recipe {assignment.recipe!r}: upgrade Trainwire")
-            self._actor, before = resolve_name(ACTORS[assignment.recipe])(assignment.settings), None
+            self._actor, before = _actor_class(assignment.recipe)(assignment.settings), None
         if before is None or not same_round or before.version != assignment.version:
             self._actor.load(weights)
             self._joined = False
@@ -154,6 +154,17 @@ def _fetch(policy: Policy, reader: BatchReader, store: BlobStore) -> bytes:
             if not (newer := reader.drain()):  # the learner deletes weights that it has replaced
                 raise
             policy = newer[-1].event
+
+
+def _actor_class(recipe: str) -> Any:
+    if recipe in ACTORS:
+        return resolve_name(ACTORS[recipe])
+    if (installed := load_plugin(ACTOR_GROUP, recipe)) is None:
+        raise TrainwireError(
+            f"there is no actor for the recipe {recipe!r}: upgrade Trainwire, or install the package that adds it "
+            f"to the entry points {ACTOR_GROUP}"
+        )
+    return installed
 
 
 def _identity(assignment: Assignment) -> tuple[Any, ...]:

@@ -2,6 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from stable_baselines3.common import distributions
 
 from trainwire.errors import TrainwireError
 from trainwire.schemas import Trajectory
@@ -15,12 +16,14 @@ from trainwire.training.ppo.recipe import PPOSettings
 from trainwire.training.ppo.update import ppo_loss
 
 
-def random_policy(continuous):
+def random_policy(kind):
     torch.manual_seed(0)
-    policy = ActorCritic(PolicyShape(5, 3, continuous, (8, 7)))
+    policy = ActorCritic(PolicyShape(5, 5, kind == "Box", (8, 7), (2, 3) if kind == "MultiDiscrete" else ()))
     for parameter in policy.parameters():
         torch.nn.init.normal_(parameter, std=0.5)
-    return policy, torch.randn(50, 5), torch.randn(50, 3) if continuous else torch.randint(3, (50,))
+    pairs = torch.stack([torch.randint(2, (256,)), torch.randint(3, (256,))], 1)
+    actions = {"Box": torch.randn(256, 5), "Discrete": torch.randint(5, (256,)), "MultiDiscrete": pairs}
+    return policy, torch.randn(256, 5), actions[kind]
 
 
 def pair(env, **options):
@@ -30,31 +33,35 @@ def pair(env, **options):
     return learner, actor
 
 
-@pytest.mark.parametrize("continuous", [False, True])
-def test_log_probs_and_entropy_are_those_of_torch_distributions(continuous):
-    policy, _, actions = random_policy(continuous)
-    outputs, kinds = torch.randn(50, 3), torch.distributions
-    if continuous:
-        reference = kinds.Independent(kinds.Normal(outputs, policy.log_std.exp()), 1)
+@pytest.mark.parametrize("kind", ["Discrete", "MultiDiscrete", "Box"])
+def test_log_probs_and_entropy_are_those_of_stable_baselines3(kind):
+    policy, _, actions = random_policy(kind)
+    outputs = torch.randn(256, 5)
+    if kind == "Box":
+        reference = distributions.DiagGaussianDistribution(5).proba_distribution(outputs, policy.log_std)
+    elif kind == "Discrete":
+        reference = distributions.CategoricalDistribution(5).proba_distribution(outputs)
     else:
-        reference = kinds.Categorical(logits=outputs)
+        reference = distributions.MultiCategoricalDistribution([2, 3]).proba_distribution(outputs)
     torch.testing.assert_close(policy.score(outputs, actions), (reference.log_prob(actions), reference.entropy()))
 
 
-@pytest.mark.parametrize("continuous", [False, True])
-def test_the_numpy_gradient_is_autograds_gradient_of_the_ppo_loss(continuous):
-    policy, observations, actions = random_policy(continuous)
+@pytest.mark.parametrize("rows", [50, 256])
+@pytest.mark.parametrize("kind", ["Discrete", "MultiDiscrete", "Box"])
+def test_the_numpy_gradient_is_autograds_gradient_of_the_ppo_loss(kind, rows):
+    policy, observations, actions = random_policy(kind)
+    observations, actions = observations[:rows], actions[:rows]
     gradient = FlatAdam(policy.parameters()).gradient
     log_probs, entropy, values = policy(observations, actions)
-    old, advantages, returns = log_probs.detach() + 0.3 * torch.randn(50), torch.randn(50), torch.randn(50)
+    old, advantages, returns = log_probs.detach() + 0.3 * torch.randn(rows), torch.randn(rows), torch.randn(rows)
     loss = ppo_loss(log_probs, old, advantages, values=values, returns=returns, entropy=entropy, entropy_coef=0.3)
     assert 0.2 < loss.metrics()["clip_fraction"] < 0.8
     (0.5 * loss.total).backward()
     expected = gradient.clone()
     gradient.zero_()
-    rows = {"log_probs": old, "advantages": advantages, "returns": returns}
+    batch = {"log_probs": old, "advantages": advantages, "returns": returns}
     passes = NumpyBackprop(policy, PPOSettings(entropy_coef=0.3))
-    passes.backpropagate(rows | {"observations": observations, "actions": actions}, 0.5)
+    passes.backpropagate(batch | {"observations": observations, "actions": actions}, 0.5)
     torch.testing.assert_close(gradient, expected, atol=1e-5, rtol=1e-4)
 
 

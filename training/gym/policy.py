@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -89,30 +89,40 @@ def _through(layers: nn.ModuleList, values: Tensor) -> Tensor:
     return last(values).float()  # under autocast, log-probs and losses stay in float32
 
 
+def _aligned(rows: int, columns: int) -> Floats:
+    return np.asarray(torch.empty(rows, columns).numpy())  # NumPy's own memory is not aligned to a cache line
+
+
 class _Network:
     def __init__(self, layers: nn.ModuleList) -> None:
         self._values = [(layer.weight.detach().numpy(), layer.bias.detach().numpy()) for layer in layers]
         self._gradients = [(layer.weight.grad.numpy(), layer.bias.grad.numpy()) for layer in layers]
+        self._buffers = lru_cache(maxsize=4)(self._allocate)
+
+    def _allocate(self, rows: int) -> list[list[Floats]]:
+        """For each layer's output, and for its gradient."""
+        return [[_aligned(rows, len(bias)) for _, bias in self._values] for _ in range(2)]
 
     def forward(self, values: Floats) -> list[Floats]:
-        """The input of each layer, and then the output."""
+        """The input of each layer, and then the output. The next call overwrites them."""
         kept = [values]
-        for weight, bias in self._values:
+        for (weight, bias), out in zip(self._values, self._buffers(len(values))[0], strict=True):
             if len(kept) > 1:
                 np.tanh(values, out=values)
-            values = np.dot(values, weight.T)
+            values = values.dot(weight.T, out)
             values += bias
             kept.append(values)
         return kept
 
     def backward(self, kept: list[Floats], grad: Floats) -> None:
         ones = np.ones(len(grad), np.float32)  # a product sums columns several times as fast as `sum` does
+        buffers = self._buffers(len(grad))[1]
         for index in reversed(range(len(self._values))):
             inputs, (weight_grad, bias_grad) = kept[index], self._gradients[index]
-            weight_grad += np.dot(grad.T, inputs)
-            bias_grad += np.dot(ones, grad)
+            weight_grad += grad.T.dot(inputs)
+            bias_grad += ones.dot(grad)
             if index:
-                grad = np.dot(grad, self._values[index][0])
+                grad = grad.dot(self._values[index][0], buffers[index - 1])
                 grad *= np.subtract(1, np.square(inputs, out=inputs), out=inputs)
 
 
@@ -121,7 +131,7 @@ class NumpyBackprop:
 
     def __init__(self, policy: ActorCritic, settings: PPOSettings) -> None:
         self._policy, self._settings = policy, settings
-        self._parts = policy.shape.parts
+        self._parts, self._halves = policy.shape.parts, np.full(policy.shape.actions, -0.5, np.float32)
         self._starts = np.array([[part.start] for part in self._parts])
 
     @cached_property
@@ -129,15 +139,20 @@ class NumpyBackprop:
         # At first use: by then the optimiser has moved the parameters and their gradients to its own memory.
         return _Network(self._policy.actor), _Network(self._policy.critic)
 
+    @cached_property
+    def _log_std(self) -> tuple[Floats, Floats]:
+        parameter = self._policy.log_std
+        assert parameter is not None
+        return parameter.detach().numpy(), parameter.grad.numpy()
+
     def __call__(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         outputs = torch.from_numpy(self._networks[0].forward(observations.numpy())[-1])
         return (*self._policy.score(outputs, actions), self.value(observations))
 
     def value(self, observations: Tensor) -> Tensor:
-        return torch.from_numpy(self._networks[1].forward(observations.numpy())[-1][:, 0])
+        return torch.from_numpy(self._networks[1].forward(observations.numpy())[-1][:, 0].copy())
 
-    def backpropagate(self, rows: Mapping[str, Tensor], weight: float) -> None:
-        arrays = {name: column.numpy() for name, column in rows.items()}
+    def backpropagate(self, arrays: Mapping[str, Floats], weight: float) -> None:
         (actor, critic), share = self._networks, weight / len(arrays["advantages"])
         kept = actor.forward(arrays["observations"])
         grad = self._gaussian if self._policy.shape.continuous else self._categorical
@@ -166,13 +181,11 @@ class NumpyBackprop:
         return grad.T
 
     def _gaussian(self, means: Floats, arrays: Mapping[str, Floats], share: float) -> Floats:
-        parameter = self._policy.log_std
-        assert parameter is not None
-        log_std, log_std_grad = parameter.detach().numpy(), parameter.grad.numpy()
+        log_std, log_std_grad = self._log_std
         precision = np.exp(-log_std)
         scaled = (arrays["actions"] - means) * precision
         squares = scaled * scaled
-        log_probs = -0.5 * squares.sum(1) - float(log_std.sum() + len(log_std) * LOG_ROOT_2PI)
+        log_probs = squares.dot(self._halves) - (sum(log_std.tolist()) + len(log_std) * LOG_ROOT_2PI)
         log_prob_grad = self._log_prob_grad(log_probs, arrays, share)
         log_std_grad += np.dot(log_prob_grad, squares - 1) - self._settings.entropy_coef * share * len(means)
         return np.asarray(log_prob_grad[:, None] * scaled * precision)
@@ -185,6 +198,9 @@ class FlatAdam:
         trained = list(parameters)
         self._values = torch.cat([parameter.detach().flatten() for parameter in trained])
         self.gradient, self._mean, self._square = (torch.zeros_like(self._values) for _ in range(3))
+        vectors = self._values, self.gradient, self._mean, self._square, torch.empty_like(self._values)
+        # `step` works on either, and NumPy's calls cost less.
+        self._vectors = [vector.numpy() if vector.is_cpu else vector for vector in vectors]
         self._steps = 0
         sizes = [parameter.numel() for parameter in trained]
         views = zip(trained, self._values.split(sizes), self.gradient.split(sizes), strict=True)
@@ -202,18 +218,26 @@ class FlatAdam:
         return [self.gradient]
 
     def step(self, lr: float, max_norm: float) -> float:
-        gradient = self.gradient
-        norm = float(torch.linalg.vector_norm(gradient))
+        values, gradient, mean, square, scratch = self._vectors
+        ops = np if isinstance(values, np.ndarray) else torch
+        with np.errstate(over="ignore", invalid="ignore"):
+            norm = math.sqrt(gradient.dot(gradient))
         if math.isfinite(norm):
             self._steps += 1
-            if norm > max_norm:
-                gradient.mul_(max_norm / norm)
-            self._mean.lerp_(gradient, 1 - BETAS[0])
-            self._square.lerp_(gradient.mul_(gradient), 1 - BETAS[1])
+            gradient *= (1 - BETAS[0]) * (max_norm / norm if norm > max_norm else 1)
+            mean *= BETAS[0]
+            mean += gradient
+            gradient *= gradient
+            gradient *= (1 - BETAS[1]) / (1 - BETAS[0]) ** 2
+            square *= BETAS[1]
+            square += gradient
             root = math.sqrt(1 - BETAS[1] ** self._steps)
-            scale = torch.sqrt(self._square, out=gradient).add_(EPSILON * root)
-            self._values.addcdiv_(self._mean, scale, value=-lr * root / (1 - BETAS[0] ** self._steps))
-        gradient.zero_()
+            ops.sqrt(square, out=scratch)
+            scratch += EPSILON * root
+            ops.divide(mean, scratch, out=scratch)
+            scratch *= lr * root / (1 - BETAS[0] ** self._steps)
+            values -= scratch
+        gradient[:] = 0
         return norm
 
     def state_dict(self) -> dict[str, Any]:

@@ -204,6 +204,7 @@ class PPOUpdater:
 
     Without `standardise`, advantages count as they are given. `kl_coef` needs `reference_log_probs` in the batch.
     `backpropagate(rows, weight)`, if given, replaces autograd: it adds the loss's gradient times `weight`.
+    It gets NumPy arrays, which are cheaper to slice, and no mask.
     Under torch.distributed every rank gives the same batch and seed, and scores its share of each minibatch.
     """
 
@@ -218,7 +219,7 @@ class PPOUpdater:
         standardise: bool = True,
         kl_coef: float = 0.0,
         optimizer: Callable[[list[Tensor]], Optimizer] = ClippedAdam,
-        backpropagate: Callable[[Mapping[str, Tensor], float], None] | None = None,
+        backpropagate: Callable[[Mapping[str, NDArray[Any]], float], None] | None = None,
     ) -> None:
         trained = [parameter for parameter in parameters if parameter.requires_grad]
         if len(kinds := {(p.dtype, p.device) for p in trained}) != 1 or trained[0].dtype != torch.float32:
@@ -247,11 +248,12 @@ class PPOUpdater:
         batch, gap = _corrected(batch, now)
         norms: list[float] = []
         measured: list[tuple[dict[str, float], int]] = []
+        columns = {name: column.numpy() for name, column in batch.items()} if self._backpropagate else batch
         for epoch in range(settings.epochs):
-            order = torch.randperm(len(batch["advantages"]), generator=self._random)
-            shuffled = {name: column[order].split(settings.minibatch) for name, column in batch.items()}
-            for columns in zip(*shuffled.values(), strict=True):
-                losses = self._add_gradient(dict(zip(shuffled, columns, strict=True)))
+            order = torch.randperm(len(batch["advantages"]), generator=self._random).numpy()
+            shuffled = {name: column[order] for name, column in columns.items()}
+            for minibatch in _split(shuffled, settings.minibatch):
+                losses = self._add_gradient(minibatch)
                 norms.append(self._step(gradients, lr))
                 if epoch == settings.epochs - 1:
                     measured += [(loss.metrics(), count) for loss, count in losses]
@@ -326,10 +328,12 @@ class PPOUpdater:
         )
 
     def _micro_batches(self, rows: Mapping[str, Tensor]) -> list[Mapping[str, Tensor]]:
-        if (size := self._micro_batch) is None:
-            return [rows]
-        starts = range(0, len(rows["advantages"]), size)
-        return [{name: column[start : start + size] for name, column in rows.items()} for start in starts]
+        return [rows] if self._micro_batch is None else _split(rows, self._micro_batch)
+
+
+def _split(rows: Mapping[str, Tensor], size: int) -> list[Mapping[str, Tensor]]:
+    starts = range(0, len(rows["advantages"]), size)
+    return [{name: column[start : start + size] for name, column in rows.items()} for start in starts]
 
 
 def _corrected(rows: Mapping[str, Tensor], now: Tensor) -> tuple[dict[str, Tensor], float]:
@@ -357,4 +361,4 @@ def _chosen(rows: Mapping[str, Tensor], values: Tensor) -> Tensor:
 
 
 def _elements(rows: Mapping[str, Tensor]) -> int:
-    return int(rows["mask"].count_nonzero() if "mask" in rows else rows["advantages"].numel())
+    return int(rows["mask"].count_nonzero() if "mask" in rows else math.prod(rows["advantages"].shape))

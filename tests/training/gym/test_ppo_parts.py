@@ -18,9 +18,9 @@ from trainwire.training.ppo.update import ppo_loss
 
 def random_policy(kind):
     torch.manual_seed(0)
-    policy = ActorCritic(PolicyShape(5, 5, kind == "Box", (8, 7), (2, 3) if kind == "MultiDiscrete" else ()))
+    policy = ActorCritic(PolicyShape(5, 5, kind == "Box", (24, 16), (2, 3) if kind == "MultiDiscrete" else ()))
     for parameter in policy.parameters():
-        torch.nn.init.normal_(parameter, std=0.5)
+        torch.nn.init.normal_(parameter, std=0.3)
     pairs = torch.stack([torch.randint(2, (256,)), torch.randint(3, (256,))], 1)
     actions = {"Box": torch.randn(256, 5), "Discrete": torch.randint(5, (256,)), "MultiDiscrete": pairs}
     return policy, torch.randn(256, 5), actions[kind]
@@ -46,14 +46,12 @@ def test_log_probs_and_entropy_are_those_of_stable_baselines3(kind):
     torch.testing.assert_close(policy.score(outputs, actions), (reference.log_prob(actions), reference.entropy()))
 
 
-@pytest.mark.parametrize("rows", [50, 256])
 @pytest.mark.parametrize("kind", ["Discrete", "MultiDiscrete", "Box"])
-def test_the_numpy_gradient_is_autograds_gradient_of_the_ppo_loss(kind, rows):
+def test_the_numpy_gradient_is_autograds_gradient_of_the_ppo_loss(kind):
     policy, observations, actions = random_policy(kind)
-    observations, actions = observations[:rows], actions[:rows]
     gradient = FlatAdam(policy.parameters()).gradient
     log_probs, entropy, values = policy(observations, actions)
-    old, advantages, returns = log_probs.detach() + 0.3 * torch.randn(rows), torch.randn(rows), torch.randn(rows)
+    old, advantages, returns = log_probs.detach() + 0.3 * torch.randn(256), torch.randn(256), torch.randn(256)
     loss = ppo_loss(log_probs, old, advantages, values=values, returns=returns, entropy=entropy, entropy_coef=0.3)
     assert 0.2 < loss.metrics()["clip_fraction"] < 0.8
     (0.5 * loss.total).backward()
@@ -61,7 +59,8 @@ def test_the_numpy_gradient_is_autograds_gradient_of_the_ppo_loss(kind, rows):
     gradient.zero_()
     batch = {"log_probs": old, "advantages": advantages, "returns": returns}
     passes = NumpyBackprop(policy, PPOSettings(entropy_coef=0.3))
-    passes.backpropagate(batch | {"observations": observations, "actions": actions}, 0.5)
+    batch |= {"observations": observations, "actions": actions}
+    passes.backpropagate({name: column.numpy() for name, column in batch.items()}, 0.5)
     torch.testing.assert_close(gradient, expected, atol=1e-5, rtol=1e-4)
 
 

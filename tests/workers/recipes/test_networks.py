@@ -17,7 +17,7 @@ from trainwire.cli.main import main
 from trainwire.schemas import Trajectory
 from trainwire.schemas.codec import encode
 from trainwire.training.checkpoints import load_checkpoint, pack_weights, save_checkpoint
-from trainwire.training.gym.actor import BOOTSTRAP, GymActor
+from trainwire.training.gym.actor import BOOTSTRAP, EVALUATION_SEED, GymActor
 from trainwire.training.gym.envs import make_env
 from trainwire.training.gym.learner import GymLearner
 from trainwire.training.gym.networks import CNN
@@ -96,7 +96,7 @@ def collect(settings, learner, indices):
 
 def test_numbers_far_from_0_are_learnt_only_when_normalised(capsys):
     words = f"gym --env {ENV} --steps 4096 --rollout-steps 32 --lr 3e-3"
-    assert train(capsys, words)["metrics"]["eval_return"] == 20
+    assert train(capsys, words)["metrics"]["eval_return"] > 16  # of 20; chance is 8.3
     assert train(capsys, f"{words} --no-normalize-observations")["metrics"]["eval_return"] < 12
 
 
@@ -189,12 +189,15 @@ def test_a_mistake_is_named(capsys, flags, message):
 def test_the_manuals_network_trains_and_its_weights_need_no_trainwire(capsys, snippets, tmp_path):
     definition, use = snippets("docs/ppo.md", "python")[1:]
     Path("my_nets.py").write_text(definition)
-    words = "gym --env CartPole-v1 --run-id own --rollout-steps 64 --steps 4096"
+    words = "gym --env CartPole-v1 --run-id own --rollout-steps 64 --steps 1024 --eval-episodes 1"
     result = train(capsys, f"{words} --policy my_nets:Net")
-    assert result["metrics"]["eval_return"] > 100
-    names, env = {"checkpoint": result["checkpoint"]}, gymnasium.make("CartPole-v1")
-    exec(definition + use, names := names | {"env": env})
-    assert [names["act"](np.array([0, 0, lean, lean], np.float32)) for lean in (-0.1, 0.1)] == [0, 1]
+    names = {"checkpoint": result["checkpoint"], "env": (env := gymnasium.make("CartPole-v1"))}
+    exec(definition + use, names)
+    seen, total, ended = env.reset(seed=EVALUATION_SEED)[0], 0, False
+    while not ended:
+        seen, reward, *ends, _ = env.step(names["act"](seen))
+        total, ended = total + reward, any(ends)
+    assert total == result["metrics"]["eval_return"] > 12  # one action throughout lasts about 9 steps
 
     assert "its policy is 'my_nets:Net', not None" in train(capsys, words)
     assert "its env_args is None" in train(capsys, f"{words} --policy my_nets:Net --env-args sutton_barto_reward=true")

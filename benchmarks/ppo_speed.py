@@ -1,10 +1,12 @@
-"""Steps per second of `trainwire train gym` through Kafka, beside Stable-Baselines3's PPO on the same cores.
+"""Steps per second of `trainwire train gym` through Kafka, beside the PPO of Stable-Baselines3 and SBX.
 
+    pip install sbx-rl
     python benchmarks/ppo_speed.py      (starts the stack if it is not up)
 
-Both have two 64x64 tanh networks, batches of 2,048 steps and 10 epochs. The rate covers the training loop: ours
-includes the broker, which shares these cores, and a checkpoint at every update. Stable-Baselines3 is warmed up,
-and gets one thread or all cores, whichever a trial finds faster.
+All have two 64x64 tanh networks, batches of 2,048 steps and 10 epochs, on the same cores. The rate covers the training
+loop: ours includes the broker, which shares these cores, and a checkpoint at every update. The peers are warmed up, so
+SBX's compilation is stated apart. Stable-Baselines3 gets one thread or all cores, whichever a trial finds faster. The
+libraries take turns, and a figure is the median of the rounds.
 """
 
 import argparse
@@ -13,33 +15,21 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
+from functools import partial
+from statistics import median
 from typing import Any
 
 from trainwire.infra import stack
 from trainwire.settings import Settings
 
 BATCH = 2048
-CASES = [  # environment, its copies, minibatch
-    ("CartPole-v1", 1, 64),  # Stable-Baselines3's defaults
-    ("CartPole-v1", 8, 256),  # ours
-    ("Pendulum-v1", 8, 256),
+GOAL = 3  # times the faster peer, with our defaults
+CASES = [  # environment, its copies, minibatch, steps
+    ("CartPole-v1", 8, 256, 16 * BATCH),  # our defaults
+    ("Pendulum-v1", 8, 256, 16 * BATCH),
+    ("CartPole-v1", 1, 64, 8 * BATCH),  # the peers' defaults
 ]
-PEER = """
-import json, os, sys, time, torch
-from stable_baselines3 import PPO
-from stable_baselines3.common.env_util import make_vec_env
-env, copies, minibatch, batch, steps = sys.argv[1], *map(int, sys.argv[2:])
-def rate(threads, steps):
-    torch.set_num_threads(threads)
-    envs = make_vec_env(env, copies, seed=0)
-    model = PPO("MlpPolicy", envs, n_steps=batch // copies, batch_size=minibatch, n_epochs=10, device="cpu", seed=0)
-    started = time.monotonic()
-    model.learn(steps)
-    return model.num_timesteps / (time.monotonic() - started)
-rate(1, batch)
-best = max({1, os.cpu_count()}, key=lambda threads: rate(threads, batch))
-print(json.dumps({"metrics": {"steps_per_second": rate(best, steps)}}))
-"""
 
 
 def servers() -> None:
@@ -61,27 +51,52 @@ def train_gym(env: str, *flags: object) -> dict[str, Any]:
         return python("-m", "trainwire.cli", "train", "gym", "--env", env, *shared, *flags)
 
 
+def our_rate(env: str, *flags: object) -> float:
+    return train_gym(env, "--eval-episodes", 1, *flags)["metrics"]["steps_per_second"]
+
+
+def peer_rate(model: Any, steps: int, threads: int = 1) -> float:
+    import torch
+
+    torch.set_num_threads(threads)
+    started = time.monotonic()
+    model.learn(steps)
+    return steps / (time.monotonic() - started)
+
+
+def compare(env: str, copies: int, minibatch: int, steps: int, rounds: int, variants: list[str]) -> float:
+    """Prints a case, and returns our rate over the faster peer's."""
+    import sbx
+    import stable_baselines3
+    from stable_baselines3.common.env_util import make_vec_env
+
+    options = {"n_steps": BATCH // copies, "batch_size": minibatch, "n_epochs": 10, "device": "cpu", "seed": 0}
+    sb3, jax = (each.PPO("MlpPolicy", make_vec_env(env, copies, 0), **options) for each in (stable_baselines3, sbx))
+    compilation = BATCH / peer_rate(jax, BATCH) - BATCH / peer_rate(jax, BATCH)
+    peer_rate(sb3, BATCH)
+    threads = max({1, os.cpu_count()}, key=partial(peer_rate, sb3, BATCH))
+    shape = ["--steps", steps, "--rollouts", copies, "--rollout-steps", BATCH // copies, "--minibatch", minibatch]
+    runs = {"SB3": partial(peer_rate, sb3, steps, threads), "SBX": partial(peer_rate, jax, steps)}
+    runs |= {f"ours {flags}".strip(): partial(our_rate, env, *shape, *flags.split()) for flags in ["", *variants]}
+    rates = dict(zip(runs, zip(*([run() for run in runs.values()] for _ in range(rounds)), strict=True), strict=True))
+    faster = max(median(rates["SB3"]), median(rates["SBX"]))
+    print(f"{env}, {copies} envs, minibatch {minibatch}, {steps} steps; SBX compiled for {compilation:.1f} s")
+    for name, found in rates.items():
+        each = ", ".join(f"{rate:.0f}" for rate in found)
+        print(f"  {name:24}{median(found):7.0f}{median(found) / faster:6.2f}x  ({each})", flush=True)
+    return median(rates["ours"]) / faster
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--steps", type=int, default=16 * BATCH)
-    steps, ratios = parser.parse_args().steps, []
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--cases", type=int, nargs="+", default=range(len(CASES)), help="by position, from 0")
+    parser.add_argument("--variants", nargs="*", default=["--actors 2", "--max-staleness 1"], help="more flags to time")
+    args = parser.parse_args()
     servers()
-    print(f"steps/s over {steps} steps, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
-    print(f"{'':36}{'SB3':>7}{'ours':>15}{'--max-staleness 1':>20}")
-    for env, copies, minibatch in CASES:
-        theirs = python("-c", PEER, env, copies, minibatch, BATCH, steps)["metrics"]["steps_per_second"]
-        shape = ["--rollouts", copies, "--rollout-steps", BATCH // copies, "--minibatch", minibatch, "--epochs", 10]
-        ours, overlapped = (
-            train_gym(env, "--steps", steps, *shape, "--max-staleness", lag)["metrics"]["steps_per_second"]
-            for lag in (0, 1)
-        )
-        ratios.append(ours / theirs)
-        print(
-            f"{f'{env}, {copies} envs, minibatch {minibatch}':36}{theirs:7.0f}"
-            f"{ours:9.0f}{ours / theirs:5.1f}x{overlapped:14.0f}{overlapped / theirs:5.1f}x",
-            flush=True,
-        )
-    return 0 if min(ratios) >= 1.5 else 1
+    print(f"steps/s on {os.cpu_count()} cores, at a load of {os.getloadavg()[0]:.1f}")
+    ratios = [compare(*CASES[case], args.rounds, args.variants) for case in args.cases]
+    return 0 if min(ratios) >= GOAL else 1
 
 
 if __name__ == "__main__":

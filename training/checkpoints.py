@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 FORMAT = 1
+KEPT = 2
 MANIFEST = "checkpoint.json"
 WEIGHTS = "weights.safetensors"
 OPTIMIZER = "optimizer.safetensors"
@@ -64,14 +65,14 @@ def save_checkpoint(
     *,
     optimizer: Any = None,
     state: Mapping[str, Any] | None = None,
-    keep: int = 2,
+    keep: int | None = KEPT,
 ) -> Checkpoint:
-    """Write a version atomically and durably, then remove all but the newest `keep`.
+    """Write a version atomically and durably, then remove all but the newest `keep`, if that is given.
 
     `optimizer` is any nesting of dicts, lists, tuples, tensors and plain values, such as the `state_dict()` of an
     optimiser and a scheduler. `state` is JSON. A folder has one writer at a time: see `writer_lock`.
     """
-    if version < 0 or keep < 1:
+    if version < 0 or (keep is not None and keep < 1):
         raise ValueError(f"version must be 0 or more and keep 1 or more, not {version} and {keep}")
     tensors: dict[str, Tensor] = {}
     manifest = {"format": FORMAT, "version": version, "state": state or {}, "optimizer": _split(optimizer, tensors)}
@@ -81,11 +82,20 @@ def save_checkpoint(
             files = {WEIGHTS: weights, OPTIMIZER: tensors}
             manifest["sha256"] = {name: _write(draft / name, pack_weights(part)) for name, part in files.items()}
             (draft / MANIFEST).write_text(json.dumps(manifest))
+    except OSError as error:
+        raise TrainwireError(f"cannot write the checkpoint {path}: {error}") from error
+    if keep is not None:
+        remove_old_checkpoints(folder, version, keep)
+    return Checkpoint(path, version, dict(state or {}), manifest["optimizer"])
+
+
+def remove_old_checkpoints(folder: Path, version: int, keep: int = KEPT) -> None:
+    """Remove all but the newest `keep` up to `version`."""
+    try:
         for old in [other for number, other in _versions(folder) if number <= version][keep:]:
             remove_directory(old)
     except OSError as error:
-        raise TrainwireError(f"cannot write the checkpoint {path}: {error}") from error
-    return Checkpoint(path, version, dict(state or {}), manifest["optimizer"])
+        raise TrainwireError(f"cannot remove an old checkpoint from {folder}: {error}") from error
 
 
 def latest_checkpoint(folder: Path) -> Checkpoint | None:

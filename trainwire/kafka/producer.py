@@ -108,9 +108,10 @@ class EventWriter:
     """Sends events reliably: once `flush` returns, the broker has them all. A failure is raised by the next call.
 
     An unavailable broker is retried for `timeout` seconds. Create a writer in the process that uses it.
+    With `batching`, an event waits a moment for others of its partition, or for `flush`, to share one request.
     """
 
-    def __init__(self, settings: Settings | None = None, *, timeout: float = 60.0) -> None:
+    def __init__(self, settings: Settings | None = None, *, timeout: float = 60.0, batching: bool = False) -> None:
         self._settings = settings or Settings.load()
         self._codec = open_codec(self._settings)
         self._blobs = BlobStore(settings=self._settings)
@@ -121,28 +122,31 @@ class EventWriter:
             "queue.buffering.max.kbytes": 65_536,
             "socket.nagle.disable": True,
             "allow.auto.create.topics": False,  # the broker would give them the wrong number of partitions
-        }
+        } | ({"linger.ms": 20, "batch.size": MAX_EVENT_BYTES // 2} if batching else {})
         self._producer = BlockingProducer(self._settings, config, timeout, "see `trainwire status`")
         with broker_errors(self._settings):
             self._topics = set(self._producer.client.list_topics(timeout=TIMEOUT).topics)
 
-    def send(self, event: Event) -> None:
-        """Waits only while 64 MiB are unconfirmed. Large parts go to the blob store first."""
+    def send(self, event: Event, *, key: str | None = None) -> None:
+        """Waits only while 64 MiB are unconfirmed. Large parts go to the blob store first.
+
+        `key` chooses the partition, in place of the event's own key.
+        """
         if event.topic not in self._announced:
             self._announce_schema(event.topic)
         try:
             data = self._codec.to_wire_format(event.topic, pack(redact_event(event), self._blobs))
         except (TypeError, ValueError, RecursionError, RegistryError) as error:
             raise TrainwireError(f"the {type(event).__name__} {event.key!r} cannot be sent: {error}") from error
-        self.send_encoded(event, data)
+        self.send_encoded(event, data, key)
 
-    def send_encoded(self, event: Event, data: bytes) -> None:
+    def send_encoded(self, event: Event, data: bytes, key: str | None = None) -> None:
         """`data` is the event as some writer encoded it, perhaps with fields that this release does not know."""
         if os.getpid() != self._pid:
             raise TrainwireError("this writer was made before a fork, and would deliver nothing: make another")
         self._ensure_topic(event.topic)
         report = {"on_delivery": _ignore_report} if event.topic == "schemas" else {}
-        self._producer.send(event.topic, value=data, key=event.key.encode(), **report)
+        self._producer.send(event.topic, value=data, key=(key or event.key).encode(), **report)
 
     def flush(self) -> None:
         self._producer.flush()

@@ -114,7 +114,7 @@ class RolloutWorker:
 def act(run_id: str, name: str, offsets: Mapping[int, int] | None = None) -> int:
     """Serve a run until its learner publishes the end, and return the number of rollouts made."""
     worker, store, made = RolloutWorker(run_id, name), BlobStore(), 0
-    with EventWriter() as writer, BatchReader("policies", run_id=run_id, offsets=offsets) as reader:
+    with EventWriter(batching=True) as writer, BatchReader("policies", run_id=run_id, offsets=offsets) as reader:
         if not (events := reader.drain()):
             _log.info("waiting for the learner of %s", run_id)
         while True:
@@ -122,9 +122,9 @@ def act(run_id: str, name: str, offsets: Mapping[int, int] | None = None) -> int
                 worker.load(_fetch(events[-1].event, reader, store))
             if worker.assignment is not None and worker.assignment.finished:
                 return made
-            before = made
+            before, key = made, uuid.uuid4().hex  # in one partition, a batch is one request to the broker
             for rollout in worker.collect():
-                writer.send(rollout)
+                writer.send(rollout, key=key if rollout.key == rollout.trajectory_id else None)
                 made += 1
             if busy := made > before:
                 writer.flush()

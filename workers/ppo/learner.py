@@ -27,6 +27,7 @@ from trainwire.training.checkpoints import (
     latest_checkpoint,
     load_checkpoint,
     pack_weights,
+    remove_old_checkpoints,
     save_checkpoint,
 )
 from trainwire.training.ppo.recipe import INDEX_KEY, Adjustable, Learner, RolloutPlan, RolloutSettings
@@ -137,6 +138,7 @@ class LearnerLoop:
             self._version, self._trained, self._invalid = self._version + 1, self._trained + len(batch), 0
             self._commit(batch)
             self._publish()
+            remove_old_checkpoints(reporter.output, self._version)  # only now, when no actor waits for it
             metrics |= {f"rollouts/dropped_{reason}": count for reason, count in self._batch_log.drops.items()}
             metrics |= {"rollouts/staleness": sum(ages) / len(ages), "rollouts/actors": len(self._dispatcher.actors)}
             reporter.log(metrics | {"time/total_timesteps": self._step}, self._step)
@@ -210,7 +212,7 @@ class LearnerLoop:
         }
         weights, optimizer = self._learner.weights(), self._learner.state()
         self._checkpoint = save_checkpoint(
-            self._reporter.output, self._version, weights, optimizer=optimizer, state=state
+            self._reporter.output, self._version, weights, optimizer=optimizer, state=state, keep=None
         )
 
     def _restore(self, checkpoint: Checkpoint) -> dict[str, Any]:

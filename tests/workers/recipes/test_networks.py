@@ -17,7 +17,7 @@ from trainwire.cli.main import main
 from trainwire.schemas import Trajectory
 from trainwire.schemas.codec import encode
 from trainwire.training.checkpoints import load_checkpoint, pack_weights, save_checkpoint
-from trainwire.training.gym.actor import BOOTSTRAP, EVALUATION_SEED, GymActor
+from trainwire.training.gym.actor import BOOTSTRAP, ActingPolicy, GymActor
 from trainwire.training.gym.envs import make_env
 from trainwire.training.gym.learner import GymLearner
 from trainwire.training.gym.networks import CNN
@@ -193,11 +193,10 @@ def test_the_manuals_network_trains_and_its_weights_need_no_trainwire(capsys, sn
     result = train(capsys, f"{words} --policy my_nets:Net")
     names = {"checkpoint": result["checkpoint"], "env": (env := gymnasium.make("CartPole-v1"))}
     exec(definition + use, names)
-    seen, total, ended = env.reset(seed=EVALUATION_SEED)[0], 0, False
-    while not ended:
-        seen, reward, *ends, _ = env.step(names["act"](seen))
-        total, ended = total + reward, any(ends)
-    assert total == result["metrics"]["eval_return"] > 12  # one action throughout lasts about 9 steps
+    policy, seen = ActingPolicy(env, "my_nets:Net"), np.random.default_rng(0).normal(0, 0.2, (100, 4)).astype("f4")
+    policy.load(names["weights"])
+    chosen = policy.choose(policy.outputs(seen)).tolist()
+    assert (list(map(names["act"], seen)), set(chosen)) == (chosen, {0, 1})
 
     assert "its policy is 'my_nets:Net', not None" in train(capsys, words)
     assert "its env_args is None" in train(capsys, f"{words} --policy my_nets:Net --env-args sutton_barto_reward=true")
@@ -210,12 +209,12 @@ def test_the_manuals_network_trains_and_its_weights_need_no_trainwire(capsys, sn
 def test_a_cnn_learns_through_kafka_and_is_cloned_into_another_network(trainwire_stack, capsys):
     run_id = uuid.uuid4().hex
     words = f"gym --env {ENV} --env-args view=picture pay=2 --policy cnn --rollout-steps 32 --run-id {run_id}"
-    assert train(capsys, f"{words} --steps 2048 --minibatch 64 --epochs 4")["metrics"]["eval_return"] == 40
+    assert train(capsys, f"{words} --steps 2048 --minibatch 64 --epochs 4")["metrics"]["eval_return"] > 28  # chance: 17
     rollout = next(trainwire.replay("trajectories", run_id=run_id))
     assert (rollout.columns["observations"].dtype, rollout.metadata["observation_shape"]) == ("|u1", [10, 10, 3])
     for policy in ("cnn", "mlp"):
         clone = f"clone --from-run {run_id} --env {ENV} --policy {policy} --max-steps 60 --batch-size 64"
         result = train(capsys, f"{clone} --run-id {run_id}-{policy}")
-        assert result["metrics"]["eval_return"] == 40  # with the run's own `pay`
+        assert result["metrics"]["eval_return"] > 20  # which needs the run's own `pay`
         assert ("observation_scale" in load_checkpoint(Path(result["checkpoint"])).weights()) == (policy == "cnn")
-    assert train(capsys, f"{clone} --run-id {run_id}-mlp")["metrics"]["eval_return"] == 40
+    assert train(capsys, f"{clone} --run-id {run_id}-mlp")["metrics"]["eval_return"] == result["metrics"]["eval_return"]

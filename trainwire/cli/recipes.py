@@ -59,7 +59,7 @@ def run(command: str, args: argparse.Namespace, recipe: Recipe, *, needs_run_id:
         report_settings = rename_after_rollback(report_settings)
     function = resolve_name(recipe.function)
     with reporting(report_settings, flatten(settings), recipe.algorithm) as reporter:
-        result = {"run_id": reporter.run_id, "checkpoint": None, "metrics": {}}
+        result: dict[str, Any] = {"run_id": reporter.run_id, "checkpoint": None, "metrics": {}}
         result |= function(settings, reporter) or {}
     if not rank():
         print(json.dumps(_finite(result), default=str) if flags.json else _text(result))

@@ -56,7 +56,7 @@ def pytest_collection_modifyitems(items):
     """A file runs in one worker. Those that use the shared stack go to two, so that no other starts one."""
     on_stack = {item.path for item in items if "trainwire_stack" in item.fixturenames}
     for item in items:
-        place = item.path.relative_to(Path(__file__).parent)
+        place = Path(os.path.relpath(item.path, Path(__file__).parent))
         group = f"stack-{1 + (place.parts[0] in SECOND_STACK)}" if item.path in on_stack else str(place)
         item.add_marker(pytest.mark.xdist_group(group))
 

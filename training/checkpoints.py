@@ -158,6 +158,11 @@ def pack_weights(weights: Mapping[str, Tensor], header: dict[str, str] | None = 
     return safetensors.torch.save(copies, header)
 
 
+def weights_header(weights: bytes) -> dict[str, str]:
+    """The header that `pack_weights` was given."""
+    return dict(json.loads(weights[8 : 8 + int.from_bytes(weights[:8], "little")]).get("__metadata__", {}))
+
+
 def _versions(folder: Path) -> list[tuple[int, Path]]:
     """Newest first."""
     found = [(int(path.name[1:]), path) for path in folder.glob("v*") if re.fullmatch(r"v[0-9]{8,}", path.name)]

@@ -86,6 +86,17 @@ def load(args: argparse.Namespace, *classes: type) -> list[Any]:
     return [_build(cls, {name: option.default for name, option in options.items()} | values) for cls in classes]
 
 
+def from_keywords(cls: type[T], given: Mapping[str, Any]) -> T:
+    """For callers in Python, with the checks that flags get."""
+    options = {option.name: option for option in _options(cls)}
+    values = {name: option.default for name, option in options.items()}
+    for name, value in given.items():
+        if (option := options.get(name)) is None:
+            raise TrainwireError(f"there is no setting {name!r}{suggestion(name, options)}")
+        values[name] = None if value is None and option.optional else _convert(option, str(value), name)
+    return _build(cls, values)
+
+
 def flatten(settings: Any) -> dict[str, Any]:
     """The values by name, as plain data that `--config` reads back."""
     flat: dict[str, Any] = {}

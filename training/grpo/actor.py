@@ -15,6 +15,7 @@ from __future__ import annotations
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import safetensors.torch
@@ -24,9 +25,9 @@ from trainwire.schemas import Trajectory, TrajectoryStep
 from trainwire.training.grpo.agents import Attempt, run_agents
 from trainwire.training.grpo.chat import ChatFormat
 from trainwire.training.grpo.endpoint import Exchange, PolicyEndpoint
-from trainwire.training.grpo.learner import token_columns
+from trainwire.training.grpo.learner import GroupLearner, token_columns, turn_advantages
 from trainwire.training.grpo.policy import LanguagePolicy
-from trainwire.training.grpo.recipe import GRPOSettings, Task, fingerprint, load_tasks
+from trainwire.training.grpo.recipe import GRPOSettings, LearnerSettings, Task, fingerprint, load_tasks
 from trainwire.training.grpo.rewards import RewardFunctions, Score
 from trainwire.training.language.causal_lm import ModelSettings
 from trainwire.training.language.conversations import BadExample
@@ -34,14 +35,26 @@ from trainwire.training.ppo.recipe import INDEX_KEY, task_index
 from trainwire.training.settings import unflatten
 
 
-def trainable(settings: GRPOSettings) -> ModelSettings:
+def trainable(settings: LearnerSettings) -> ModelSettings:
     return ModelSettings(
         model=settings.model, lora_rank=settings.lora_rank, gradient_checkpointing=settings.gradient_checkpointing
     )
 
 
-def load_policy(settings: GRPOSettings) -> LanguagePolicy:
+def load_policy(settings: LearnerSettings) -> LanguagePolicy:
     return LanguagePolicy(trainable(settings), settings.sampling, settings.devices, settings.seed)
+
+
+def load_learner(settings: LearnerSettings, policy: LanguagePolicy) -> GroupLearner:
+    advantages = partial(turn_advantages, scale=settings.scale_rewards == "group")
+    return GroupLearner(
+        policy,
+        settings.ppo(),
+        advantages,
+        seed=settings.seed,
+        micro_batch=settings.micro_batch,
+        kl_coef=settings.kl_coef,
+    )
 
 
 def encode_prompt(policy: LanguagePolicy, task: Task) -> list[int]:

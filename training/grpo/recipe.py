@@ -57,18 +57,11 @@ class AgentSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class GRPOSettings:
-    """The settings that actors share with the learner. They are sent as JSON."""
+class LearnerSettings:
+    """The policy and its updates, wherever the episodes come from."""
 
     model: str = setting(REQUIRED, "a causal language model: its name on Hugging Face, or a folder")
-    data: str = setting(REQUIRED, "a JSONL, JSON, Parquet or CSV file with a `prompt` column")
-    rewards: RewardSettings
-    program: AgentSettings = field(default_factory=AgentSettings)
-    eval_data: str | None = setting(None, "a file of held-out prompts, in place of --held-out")
-    held_out: float = setting(0.1, "the share of prompts kept for evaluation, up to 256", minimum=0, maximum=0.99)
     updates: int = setting(100, "updates in the whole run", minimum=1)
-    prompts: int = setting(4, "prompts in each update", minimum=1)
-    group: int = setting(8, "episodes for each prompt, whose rewards are compared", minimum=2)
     scale_rewards: Literal["group", "none"] = setting("group", "divide advantages by their group's deviation, or not")
     lr: float | None = setting(
         None, "the learning rate, which falls to 0 (default: 1e-4, or 1e-6 with no LoRA)", above=0
@@ -98,6 +91,22 @@ class GRPOSettings:
             entropy_coef=self.entropy_coef,
             max_grad_norm=1.0,
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _TaskSettings:
+    data: str = setting(REQUIRED, "a JSONL, JSON, Parquet or CSV file with a `prompt` column")
+    rewards: RewardSettings
+    program: AgentSettings = field(default_factory=AgentSettings)
+    eval_data: str | None = setting(None, "a file of held-out prompts, in place of --held-out")
+    held_out: float = setting(0.1, "the share of prompts kept for evaluation, up to 256", minimum=0, maximum=0.99)
+    prompts: int = setting(4, "prompts in each update", minimum=1)
+    group: int = setting(8, "episodes for each prompt, whose rewards are compared", minimum=2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GRPOSettings(LearnerSettings, _TaskSettings):
+    """The settings that actors share with the learner. They are sent as JSON."""
 
     def plan(self, training: Sequence[Task]) -> RolloutPlan:
         flat, batch = flatten(self) | {"fingerprint": fingerprint(training)}, self.prompts * self.group

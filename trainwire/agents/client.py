@@ -26,7 +26,10 @@ Act = Callable[[Any], Any]
 
 
 class AgentAdapter(Protocol):
-    """All that an agent needs. For checkpoints it also has `save(folder)` and `load(folder)`."""
+    """All that an agent needs. For checkpoints it also has `save(folder)` and `load(folder)`.
+
+    If it has `start_episode()` and `end_episode(trajectory)`, the second returns the trajectory to store.
+    """
 
     def act(self, observation: Any) -> Any:
         """The action, in values that JSON can hold, or arrays."""
@@ -111,10 +114,12 @@ class LocalAgentClient:
             )
             return action
 
+        if hasattr(self.adapter, "start_episode"):
+            self.adapter.start_episode()
         trajectory = self._episode(sample, act)
         if not isinstance(trajectory, Trajectory):
             raise TrainwireError(f"`episode` must return a Trajectory, not a {type(trajectory).__name__}")
-        return replace(
+        trajectory = replace(
             trajectory,
             run_id=self.server.run_id,
             trajectory_id=sample.sample_id,
@@ -124,6 +129,7 @@ class LocalAgentClient:
             policy_version=trajectory.policy_version or self.stats["updates"],
             trace=trajectory.trace or [*calls, {"id": "result", "after": [calls[-1]["id"]]}],
         )
+        return self.adapter.end_episode(trajectory) if hasattr(self.adapter, "end_episode") else trajectory
 
     def _one_step(self, sample: Sample, act: Act) -> Trajectory:
         state = sample.payload.get("state", sample.payload)

@@ -26,9 +26,10 @@ from trainwire.kafka.blobs import BlobStore
 from trainwire.kafka.config import BrokerUnavailable
 from trainwire.kafka.consumer import BatchReader, Received
 from trainwire.kafka.producer import EventWriter
-from trainwire.schemas import Policy, Trajectory
+from trainwire.schemas import Trajectory
 from trainwire.training.ppo.recipe import INDEX_KEY, Actor
 from trainwire.training.settings import setting
+from trainwire.workers.policies import fetch_weights
 from trainwire.workers.ppo.assignments import TRAINING_ID_KEY, Assignment
 
 if TYPE_CHECKING:
@@ -119,7 +120,7 @@ def act(run_id: str, name: str, offsets: Mapping[int, int] | None = None) -> int
             _log.info("waiting for the learner of %s", run_id)
         while True:
             if events:
-                worker.load(_fetch(events[-1].event, reader, store))
+                worker.load(fetch_weights(events[-1].event, reader, store)[1])
             if worker.assignment is not None and worker.assignment.finished:
                 return made
             before, key = made, uuid.uuid4().hex  # in one partition, a batch is one request to the broker
@@ -144,16 +145,6 @@ def poll_with_retry(reader: BatchReader, timeout: float) -> list[Received]:
     except BrokerUnavailable as error:
         _log.warning("%s; waiting for it", error)
     return retry(lambda: reader.poll(timeout=timeout), BrokerUnavailable, timeout=math.inf, delay=1)
-
-
-def _fetch(policy: Policy, reader: BatchReader, store: BlobStore) -> bytes:
-    while True:
-        try:
-            return store.get(f"sha256:{policy.sha256}")
-        except TrainwireError:
-            if not (newer := reader.drain()):  # the learner deletes weights that it has replaced
-                raise
-            policy = newer[-1].event
 
 
 def _actor_class(recipe: str) -> Any:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainwire.errors import TrainwireError
+from trainwire.training.checkpoints import weights_header
 
 FORMAT = 1
 # Stored keys: the assignment in a safetensors header, and the training id in a rollout's metadata.
@@ -44,8 +45,7 @@ class Assignment:
     @classmethod
     def read(cls, weights: bytes) -> Assignment:
         try:
-            header = json.loads(weights[8 : 8 + int.from_bytes(weights[:8], "little")])
-            fields = json.loads(header["__metadata__"][HEADER_KEY])
+            fields = json.loads(weights_header(weights)[HEADER_KEY])
             if (found := fields.pop("format")) != FORMAT:
                 raise TrainwireError(f"the learner's assignment is in format {found}, not {FORMAT}: upgrade Trainwire")
             return cls(training_id=fields.pop(TRAINING_ID_KEY), **fields)

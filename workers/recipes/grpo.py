@@ -10,7 +10,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -23,9 +22,9 @@ from trainwire.schemas.events import derive_id
 from trainwire.sdk.run_metadata import rank
 from trainwire.training.checkpoints import check_resumable, latest_checkpoint
 from trainwire.training.devices import open_accelerator
-from trainwire.training.grpo.actor import EpisodeRunner, encode_prompt, load_policy, trainable
+from trainwire.training.grpo.actor import EpisodeRunner, encode_prompt, load_learner, load_policy, trainable
 from trainwire.training.grpo.agents import agent_command
-from trainwire.training.grpo.learner import GroupLearner, episode_advantages, groups_of, turn_advantages
+from trainwire.training.grpo.learner import GroupLearner, episode_advantages, groups_of
 from trainwire.training.grpo.policy import LanguagePolicy
 from trainwire.training.grpo.recipe import GRPOSettings, Task, TrainGRPOSettings, fingerprint, load_tasks
 from trainwire.training.grpo.rewards import RewardFunctions
@@ -61,10 +60,7 @@ def train(settings: TrainGRPOSettings, reporter: Reporter) -> dict[str, Any]:
             for task in () if grpo.program.agent else training:  # so that a bad row stops the run at its start
                 encode_prompt(policy, task)
             evaluator.measure("before", policy, 0, is_reported=checkpoint is None)
-            advantages = partial(turn_advantages, scale=grpo.scale_rewards == "group")
-            return GroupLearner(
-                policy, grpo.ppo(), advantages, seed=grpo.seed, micro_batch=grpo.micro_batch, kl_coef=grpo.kl_coef
-            )
+            return load_learner(grpo, policy)
 
         observe = _BatchReporter(grpo, reporter).report
         learner, outcome = run_ppo(

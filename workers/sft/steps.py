@@ -46,6 +46,22 @@ def rows_of_steps(steps: Sequence[TrajectoryStep], join: bool) -> Iterator[tuple
     yield from _rows(current, len(steps))
 
 
+def prompt_text(state: Any) -> str:
+    """The last text that the model was shown, if that is plain."""
+    text = request[0][-1].get("content") if (request := _request(state)) else state
+    return text.strip() if isinstance(text, str) else ""
+
+
+def reply_text(action: Any) -> str | None:
+    """Text that the model wrote for this action: its content, or a tool's name. None if the action is not a reply."""
+    if isinstance(action, str):
+        return action
+    match _reply(action):
+        case [{"tool_calls": [{"function": {"name": str(text)}}, *_]}] | [{"content": str(text)}]:
+            return text
+    return None
+
+
 def _request(state: Any) -> tuple[list[Message], dict[str, Any]] | None:
     """A message, a list of them, or a request to a chat API."""
     if isinstance(state, dict) and (messages := _messages(state.get("messages"))):

@@ -1,4 +1,4 @@
-"""The SFT worker's use of Kafka: it reads samples and publishes policies.
+"""The SFT worker's use of Kafka: it reads samples.
 
 No offset is committed to Kafka. They are saved in the checkpoint, atomically with the weights, so after a crash
 both return to the same point and every sample is trained on exactly once.
@@ -14,20 +14,17 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list
 
-from trainwire.common.atomic import atomic_write
 from trainwire.kafka.blobs import BlobStore, pack
 from trainwire.kafka.config import BrokerUnavailable
 from trainwire.kafka.consumer import BatchReader, Received
 from trainwire.kafka.producer import EventWriter
-from trainwire.schemas import DeadLetter, Policy
+from trainwire.schemas import DeadLetter
 from trainwire.schemas.topics import TOPICS
-from trainwire.training.checkpoints import Checkpoint, pack_weights
 from trainwire.training.language.conversations import BadExample
 from trainwire.training.language.examples import TokenSequence
 from trainwire.training.settings import setting
@@ -184,27 +181,3 @@ class SampleStream:
         )
         self._writer.send(letter)
         self._writer.flush()
-
-
-class PolicyPublisher:
-    """Puts each checkpoint's weights in the blob store and publishes them on `policies`. Keeps the newest few."""
-
-    def __init__(self, run_id: str, output: Path, keep: int) -> None:
-        self._run_id, self._keep = run_id, keep
-        self._index = output / "checkpoints" / "announced.txt"  # so that a restart can remove older blobs too
-        self._blobs = BlobStore()
-
-    def publish(self, checkpoint: Checkpoint) -> None:
-        # The header keeps two runs with equal weights from sharing a blob, which either might then remove.
-        ref = self._blobs.put(pack_weights(checkpoint.weights(), {"run_id": self._run_id}))
-        refs = self._index.read_text().split() if self._index.exists() else []
-        refs = [*(other for other in refs if other != ref), ref]
-        with EventWriter() as writer:
-            digest, name = ref.removeprefix("sha256:"), self._run_id
-            writer.send(
-                Policy(run_id=name, ts=time.time(), policy_id=name, version=checkpoint.version, uri=ref, sha256=digest)
-            )
-        for old in refs[: -self._keep]:
-            self._blobs.delete(old)
-        with atomic_write(self._index) as file:
-            file.write("\n".join(refs[-self._keep :]).encode())

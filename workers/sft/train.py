@@ -5,9 +5,10 @@ from __future__ import annotations
 import hashlib
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from itertools import chain, islice, pairwise
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,21 +16,20 @@ from trainwire.common.rows import read_rows
 from trainwire.errors import TrainwireError
 from trainwire.files import Kind, read_events
 from trainwire.schemas import Sample, Trajectory
-from trainwire.schemas.rollouts import COMPLETION
 from trainwire.training.checkpoints import Checkpoint
 from trainwire.training.devices import open_accelerator
 from trainwire.training.language import causal_lm
 from trainwire.training.language.conversations import BadExample
-from trainwire.training.language.examples import MASKS, ExampleEncoder, ExampleSettings, TokenSequence
+from trainwire.training.language.examples import ExampleEncoder, ExampleSettings, TokenSequence
 from trainwire.training.settings import setting
 from trainwire.training.sft import Epochs, ExampleSource, SFTSettings
 from trainwire.workers.offline import ReplayDataset
+from trainwire.workers.policies import PolicyPublisher
 from trainwire.workers.reporting import Reporter
-from trainwire.workers.sft.steps import rows_of_steps
-from trainwire.workers.sft.stream import PolicyPublisher, SampleStream, StreamSettings
+from trainwire.workers.sft.events import Rows, TrajectoryChoice, rows_of_events
+from trainwire.workers.sft.stream import SampleStream, StreamSettings
 
 MAX_HELD_OUT = 1000
-Rows = Iterator[tuple[str, Mapping[str, Any]]]  # each with its place, for an error to name
 
 _log = logging.getLogger(__name__)
 
@@ -73,13 +73,13 @@ class SFTWorkerSettings(_Tuning):
 
 
 def train(settings: TrainSFTSettings, reporter: Reporter) -> dict[str, Any]:
-    tuner, model = _Tuner(settings, reporter, settings.join_steps), settings.base.model
+    tuner = _Tuner(settings, reporter, settings.min_return, settings.join_steps)
     if settings.from_run is not None:
         examples = _encode_run(tuner, settings, settings.from_run)
     else:
         examples = []
         for path in settings.data:
-            examples += tuner.encode(from_file(path, model, settings.min_return, settings.join_steps), path)
+            examples += tuner.encode(from_file(path, tuner.choice), path)
     if not settings.eval_data:
         examples, tuner.held_out = _split(examples, settings.eval_fraction)
     sequences = [tokens for example in examples for tokens in example]
@@ -104,15 +104,19 @@ def work(settings: SFTWorkerSettings, reporter: Reporter) -> dict[str, Any]:
 class _Tuner:
     """The weights are loaded last, so that a mistake in the data or the settings costs no download."""
 
-    def __init__(self, settings: _Tuning, reporter: Reporter, join_steps: bool = False) -> None:
+    def __init__(
+        self, settings: _Tuning, reporter: Reporter, min_return: float | None = None, join_steps: bool = False
+    ) -> None:
         self._settings, self._reporter = settings, reporter
         causal_lm.check_replaceable(reporter.output)
         open_accelerator(settings.loop.devices)  # joins the ranks, and reports a missing device early
         self._tokenizer, config = causal_lm.load_tokenizer(settings.base.model)
         positions = getattr(config, "max_position_embeddings", None)
         self.encoder = ExampleEncoder(self._tokenizer, settings.examples, config.vocab_size, positions)
+        decode = partial(self._tokenizer.decode, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        self.choice = TrajectoryChoice(settings.base.model, min_return, join_steps, decode)
         path = settings.eval_data
-        self.held_out = self.encode(from_file(path, settings.base.model, None, join_steps), path) if path else []
+        self.held_out = self.encode(from_file(path, replace(self.choice, min_return=None)), path) if path else []
 
     def encode(self, rows: Rows, origin: object) -> list[list[TokenSequence]]:
         examples, too_long = [], self.encoder.too_long
@@ -153,17 +157,14 @@ class _Tuner:
 
 
 def _encode_run(tuner: _Tuner, settings: TrainSFTSettings, run_id: str) -> list[list[TokenSequence]]:
-    def replay(topic: Kind) -> Rows:
-        return from_replay(topic, run_id, settings.base.model, settings.min_return, settings.join_steps)
-
     topic = settings.topic or ("trajectories" if settings.min_return is not None or settings.join_steps else "samples")
-    rows = replay(topic)
+    rows = from_replay(topic, run_id, tuner.choice)
     if settings.topic is None and topic == "samples":
         first = list(islice(rows, 1))
         rows = chain(first, rows)
         # An agent's samples are tasks, with no answer to learn.
         if not (first and tuner.encoder.is_example(first[0][1])):
-            played = replay("trajectories")
+            played = from_replay("trajectories", run_id, tuner.choice)
             if first := list(islice(played, 1)):
                 topic, rows = "trajectories", chain(first, played)
     _log.info("learning from the %s of %s", topic, run_id)
@@ -188,13 +189,13 @@ def _digest(sequences: Sequence[TokenSequence]) -> str:
     return digest.hexdigest()[:16]
 
 
-def from_file(path: Path, model: str, min_return: float | None = None, join_steps: bool = False) -> Rows:
+def from_file(path: Path, choice: TrajectoryChoice) -> Rows:
     rows = read_rows(path)
     if (first := next(rows, None)) is None:
         return
     if topic := _exported_topic(first[1]):
-        yield from _from_events(read_events(path, topic), f"{path}, ", model, min_return, join_steps)
-    elif min_return is not None:
+        yield from rows_of_events(read_events(path, topic), f"{path}, ", choice)
+    elif choice.min_return is not None:
         raise TrainwireError(f"--min-return chooses among trajectories, and {path} holds none")
     elif ".parquet" in path.suffixes:
         yield from ((place, _without_nulls(row)) for place, row in chain([first], rows))
@@ -202,11 +203,9 @@ def from_file(path: Path, model: str, min_return: float | None = None, join_step
         yield from chain([first], rows)
 
 
-def from_replay(
-    topic: Kind, run_id: str, model: str, min_return: float | None = None, join_steps: bool = False
-) -> Rows:
+def from_replay(topic: Kind, run_id: str, choice: TrajectoryChoice) -> Rows:
     replay = ReplayDataset(topic, run_id=run_id, transform=None)
-    return _from_events((replay[index] for index in range(len(replay))), "", model, min_return, join_steps)
+    return rows_of_events((replay[index] for index in range(len(replay))), "", choice)
 
 
 def _exported_topic(row: Mapping[str, Any]) -> Kind | None:
@@ -216,56 +215,6 @@ def _exported_topic(row: Mapping[str, Any]) -> Kind | None:
     if "payload" in row and fits(Sample):
         return "samples"
     return "trajectories" if row.keys() & {"steps", "columns"} and fits(Trajectory) else None
-
-
-def _from_events(
-    events: Iterable[Sample | Trajectory], origin: str, model: str, min_return: float | None, join_steps: bool
-) -> Rows:
-    tokenizers, returns = {None, model}, []
-    for event in events:
-        if isinstance(event, Sample):
-            if min_return is not None:
-                raise TrainwireError(f"{origin}--min-return chooses among trajectories, and these are samples")
-            yield f"{origin}the sample {event.sample_id!r}", event.payload
-            continue
-        if (marked := event.metadata.get(COMPLETION)) and isinstance(marked, dict) and marked.get("split") == "eval":
-            continue  # a reply to a held-out prompt
-        place, arrays = f"{origin}the trajectory {event.trajectory_id!r}", event.arrays()
-        if min_return is not None:
-            if "rewards" not in arrays and not event.steps:
-                raise TrainwireError(f"{place} has no rewards for --min-return to compare")
-            returns.append(arrays["rewards"].sum() if "rewards" in arrays else sum(s.reward for s in event.steps))
-            if not returns[-1] >= min_return:
-                continue
-        if "token_ids" in arrays:
-            if event.tokenizer not in tokenizers:  # not an error: a fine-tuned model shares its base's tokenizer
-                tokenizers.add(event.tokenizer)
-                _log.warning("these token ids are those of %s: %s must use the same", event.tokenizer, model)
-            yield from _turns(place, event, arrays)
-        elif not event.steps:
-            raise TrainwireError(f"{place} has neither token_ids nor steps; `train clone` learns from Gymnasium's")
-        else:
-            yield from ((f"{place}, {steps}", row) for steps, row in rows_of_steps(event.steps, join_steps))
-    if min_return is not None and returns:
-        kept = sum(total >= min_return for total in returns)
-        _log.info("%d of %d trajectories have a return of %g or more", kept, len(returns), min_return)
-
-
-def _turns(place: str, trajectory: Trajectory, arrays: Mapping[str, Any]) -> Rows:
-    """Concatenated turns are split into their sequences. A reply that was not a valid action is skipped."""
-    columns = {name: arrays[name] for name in ("token_ids", *MASKS) if name in arrays}
-    if (lengths := arrays.get("turns/lengths")) is None:
-        yield place, columns
-        return
-    count = len(columns["token_ids"])
-    if lengths.ndim != 1 or lengths.dtype.kind not in "iu" or (lengths < 0).any() or lengths.sum() != count:
-        raise TrainwireError(f"{place}: turns/lengths must be whole numbers that add up to its {count} token_ids")
-    steps = trajectory.steps if len(trajectory.steps) == len(lengths) else []
-    for index, (start, end) in enumerate(pairwise([0, *lengths.cumsum().tolist()])):
-        row = {name: column[start:end] for name, column in columns.items()}
-        is_learned = "loss_mask" not in row or row["loss_mask"][1:].any()
-        if is_learned and not (steps and steps[index].info.get("fallback")):
-            yield f"{place}, turn {index + 1}", row
 
 
 def _without_nulls(value: Any) -> Any:

@@ -11,6 +11,7 @@ from trainwire.schemas import Trajectory, TrajectoryStep
 from trainwire.training.language.causal_lm import load_tokenizer
 from trainwire.training.language.conversations import BadExample
 from trainwire.training.language.examples import ExampleEncoder, ExampleSettings
+from trainwire.workers.sft.events import TrajectoryChoice
 from trainwire.workers.sft.train import from_file
 
 TURNS = [("system", "Be brief."), ("user", "Yes"), ("assistant", "Yes"), ("user", "Why?"), ("assistant", "It is so.")]
@@ -288,13 +289,13 @@ def test_a_call_in_parquet_does_not_get_other_calls_arguments(template, tmp_path
     calls = [{"name": "f", "arguments": {name: 1}} for name in ("left", "right")]
     table = pyarrow.Table.from_pylist([{"messages": [user("a"), reply(None, tool_calls=[call])]} for call in calls])
     pyarrow.parquet.write_table(table, tmp_path / "calls.parquet")
-    for (_, row), call in zip(from_file(tmp_path / "calls.parquet", "model"), calls, strict=True):
+    for (_, row), call in zip(from_file(tmp_path / "calls.parquet", TrajectoryChoice("model")), calls, strict=True):
         assert json.dumps(call) in learnt(template("qwen2_5"), row)
 
 
 def played(tmp_path, steps, join=False):
     write_events(tmp_path / "t.jsonl", "trajectories", [Trajectory(steps=[TrajectoryStep(*step) for step in steps])])
-    return [row for _, row in from_file(tmp_path / "t.jsonl", "model", None, join)]
+    return [row for _, row in from_file(tmp_path / "t.jsonl", TrajectoryChoice("model", None, join))]
 
 
 TOOLS, (SYSTEM, ASKED, CALLED, RESULT, ANSWERED) = TOOL_ROWS["openai"].values()
@@ -358,4 +359,29 @@ def test_a_trajectorys_turns_stay_apart_and_an_unusable_reply_is_not_imitated(tm
     arrays = {"token_ids": [1, 10, 2, 99, 3, 4, 11], "loss_mask": [0, 1, 0, 1, 0, 0, 1], "turns/lengths": [2, 2, 3]}
     steps = [TrajectoryStep("", "", info={"fallback": fallback}) for fallback in (False, True, False)]
     write_events(tmp_path / "t.jsonl", "trajectories", [Trajectory.from_arrays(arrays, steps=steps)])
-    assert [row["token_ids"].tolist() for _, row in from_file(tmp_path / "t.jsonl", "model")] == [[1, 10], [3, 4, 11]]
+    assert [row["token_ids"].tolist() for _, row in from_file(tmp_path / "t.jsonl", TrajectoryChoice("model"))] == [
+        [1, 10],
+        [3, 4, 11],
+    ]
+
+
+def test_token_ids_are_used_if_they_spell_the_replies_and_else_the_steps_are(template, tmp_path):
+    qwen, columns = template("qwen2_5"), {"loss_mask": [0, 0, 1, 0, 1, 1], "turns/lengths": [3, 3]}
+    steps = [
+        TrajectoryStep({"messages": [SYSTEM, ASKED], "tools": TOOLS}, CALLED),
+        TrajectoryStep({"messages": [SYSTEM, ASKED, CALLED, RESULT], "tools": TOOLS}, ANSWERED),
+    ]
+
+    def rows(ids, **metadata):
+        episode = Trajectory.from_arrays(
+            {"token_ids": ids, **columns}, steps=steps, tokenizer="base", metadata=metadata
+        )
+        write_events(tmp_path / "t.jsonl", "trajectories", [episode])
+        return [row for _, row in from_file(tmp_path / "t.jsonl", TrajectoryChoice("tuned", -1, decode=qwen.decode))]
+
+    own = [*qwen.encode("Cold?"), *qwen.encode("weather"), 1, *qwen.encode("Very.")]
+    assert [learnt(qwen, row) for row in rows(own)] == ["weather", "Very."]
+    (row,) = rows([5, 6, *own[2:]])
+    assert shown(qwen, row) == shown(qwen, TOOL_ROWS["openai"])
+    assert learnt(qwen, row) == learnt(qwen, TOOL_ROWS["openai"])
+    assert rows([5, 6, *own[2:]], truncated=True) == rows(own, reward=None) == []

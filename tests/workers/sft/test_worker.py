@@ -18,7 +18,7 @@ from trainwire.kafka.blobs import BlobStore
 from trainwire.kafka.config import BrokerUnavailable
 from trainwire.kafka.consumer import BatchReader
 from trainwire.training.checkpoints import load_checkpoint
-from trainwire.workers.sft.stream import PolicyPublisher
+from trainwire.workers.policies import PolicyPublisher
 
 QUICK = ["--max-wait", "0.5", "--idle-timeout", "1"]
 

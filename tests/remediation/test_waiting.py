@@ -75,10 +75,10 @@ def test_an_agents_values_pass_the_gate_and_still_need_a_person(managed, waited)
         assert "changes in this run: lr" in agent.result("propose_action", **ask, values={"note": "x"})[1]
         assert agent("propose_action", **ask, values={"lr": 1e9})["action"]["rule"] == "bounds"
         assert waited()[1]["action"]["action_id"] == first["action"]["action_id"]
-        action = agent("propose_action", **ask, values={"lr": 0.02})["action"]
+        action = agent("propose_action", **ask, values={"lr": 0.03})["action"]
         (listed,) = agent("list_runs", status="awaiting-approval")["runs"]
-    assert (action["state"], action["values"], listed["action"]) == ("awaiting-approval", {"lr": 0.02}, action)
+    assert (action["state"], action["values"], listed["action"]) == ("awaiting-approval", {"lr": 0.03}, action)
     assert managed.starts() == ["3.0"] and "it worked on Monday" in managed.trainwire("approve").stdout
     managed.trainwire("approve", action["action_id"])
-    assert (waited("--until-end")[0], process.wait(60), managed.starts()) == (0, 0, ["3.0", "0.02"])
+    assert (waited("--until-end")[0], process.wait(60), managed.starts()) == (0, 0, ["3.0", "0.03"])
     assert managed.history().endswith("bounds expired proposed awaiting-approval endorsed approved executing verified")

@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from trainwire.history import store
 from trainwire.history.facts import Failure, RunFacts
@@ -67,3 +68,9 @@ def test_the_records_are_in_the_homes_backup(tmp_path):
     with open_backup(tmp_path / "backup.zip") as archive:
         backup_files.load_files(tmp_path / "new", archive)
     assert list(RunStore(tmp_path / "new").recent()) == [record(1)]
+
+
+def test_a_run_is_never_earlier_than_itself(tmp_path):
+    good = replace(record(1), start_ts=1.0000004)
+    RunStore(tmp_path).save(good)
+    assert [len(list(RunStore(tmp_path).finished(good.facts.script, ts))) for ts in (good.start_ts, 2)] == [0, 1]

@@ -95,7 +95,7 @@ class RunStore:
         """The script's earlier runs that are good, or may prove so once they are diagnosed. Newest first."""
         wanted = derive_id(script)
         entries = (e for e in self._entries() if e.script == wanted and e.verdict != "other")
-        return _read([entry for entry in entries if entry.start_ts < before])
+        return _read([entry for entry in entries if entry.start_ts < round(before * 1e6) / 1e6])  # as in its name
 
     def prune(self, before: float, dry_run: bool = False) -> int:
         """Remove the runs last written before this time, but for each script's last good one. Returns how many."""

@@ -1,11 +1,11 @@
-"""`train grpo --agent` with SmolLM2-135M-Instruct and examples/grpo_agent.py, through Kafka, killed in mid-run.
+"""`train grpo --agent` with SmolLM2-135M-Instruct and examples/grpo_agent.py, killed in mid-run.
 
-    python benchmarks/grpo_agent.py [--seed 1] [--updates 12] [--folder DIR]
+    python benchmarks/grpo_agent.py [--stack] [--model M] [--updates 10] [--precision bf16] [--folder DIR]
 
-The agent must call a tool to multiply two numbers, and then give the product. In the middle of one batch the actor,
-which holds the endpoint, gets SIGKILL. In another, the learner and the actor do, and the command is run again.
-A shell counts the agent's runs that end well, apart from anything of ours: each must be trained on, once.
-The stack is started if it is not up.
+The agent must call a tool to multiply two numbers, and then give the product. In the middle of two batches, the learner
+and the endpoint get SIGKILL, and the command is run again. With --stack the endpoint is in an actor's process, and the
+first time only that is killed; the stack is started if it is not up. A shell counts the agent's runs that end well,
+apart from anything of ours: there must be as many as were trained on.
 """
 
 import argparse
@@ -23,78 +23,81 @@ from pathlib import Path
 import psutil
 from grpo_trl import MODEL, REWARDS
 from ppo_speed import servers
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-import trainwire
 from trainwire.files.jsonl import write_jsonl
 
-PROMPTS, GROUP, HELD_OUT = 2, 8, 40
+PROMPTS, GROUP = 2, 8
 BATCH = PROMPTS * GROUP
 
 
-def command(folder: Path, run_id: str, seed: int, updates: int) -> list[str]:
+def command(folder: Path, args: argparse.Namespace) -> list[str]:
     pairs = random.Random(0).sample([(a, b) for a in range(12, 100) for b in range(12, 100)], 1000)
     rows = [{"prompt": f"What is {a} times {b}?", "answer": a * b} for a, b in pairs]
-    write_jsonl(folder / "held-out.jsonl", rows[:HELD_OUT])
-    write_jsonl(folder / "products.jsonl", rows[HELD_OUT:])
+    write_jsonl(folder / "products.jsonl", rows[100:])
+    write_jsonl(folder / "held-out.jsonl", rows[: args.held_out])
     agent = shlex.join([sys.executable, str(REWARDS.with_name("grpo_agent.py"))])
     counted = shlex.join(["sh", "-c", f"{agent} && echo >> {shlex.quote(str(folder / 'finished'))}"])
-    words = [sys.executable, "-m", "trainwire.cli", "train", "grpo", "--model", MODEL, "--agent", counted]
-    words += ["--data", folder / "products.jsonl", "--eval-data", folder / "held-out.jsonl", "--seed", seed]
-    words += ["--reward", f"{REWARDS}:correct", "--updates", updates, "--prompts", PROMPTS, "--group", GROUP]
-    words += ["--lr", 5e-4, "--max-new-tokens", 20, "--output", folder / "run"]
-    return [*map(str, words), "--run-id", run_id, "--device", "cpu", "--no-progress", "--json"]
+    words = [sys.executable, "-m", "trainwire.cli", "train", "grpo", "--model", args.model, "--agent", counted]
+    words += ["--data", folder / "products.jsonl", "--reward", f"{REWARDS}:correct", "--seed", args.seed]
+    words += ["--eval-data", folder / "held-out.jsonl", "--eval-temperature", 1] if args.held_out else ["--held-out", 0]
+    words += ["--updates", args.updates, "--prompts", PROMPTS, "--group", GROUP, "--lr", 1e-3, "--max-new-tokens", 18]
+    words += ["--output", folder / "run", "--run-id", f"agent-{uuid.uuid4().hex[:8]}", "--precision", args.precision]
+    return [*map(str, words), "--device", "cpu", "--tensorboard", "--no-progress", "--json"]
+
+
+def measure(folder: Path, args: argparse.Namespace) -> dict:
+    words, environment = command(folder, args), os.environ | {"OMP_NUM_THREADS": "1"}
+    if not args.stack:
+        environment |= {"TRAINWIRE_HOME": str(folder / "home"), "TRAINWIRE_BROKERS": ""}
+    (folder / "finished").touch()
+
+    def finished() -> int:
+        return (folder / "finished").stat().st_size - args.held_out
+
+    def start() -> psutil.Popen:
+        return psutil.Popen(words, env=environment, stdout=subprocess.PIPE)
+
+    learner, kills = start(), []
+    for batch in sorted({args.updates // 3, 2 * args.updates // 3} - {0}):
+        while finished() < batch * BATCH + BATCH // 4:
+            if learner.poll() is not None:
+                raise SystemExit("the run ended before it was killed")
+            time.sleep(0.05)
+        time.sleep(random.uniform(0, 1))
+        actors = [child for child in learner.children() if "actor-0" in child.cmdline()]
+        victims = actors if actors and not kills else [learner, *actors]
+        for victim in victims:
+            victim.kill()
+        kills.append(f"{finished() - batch * BATCH} of {BATCH} episodes into batch {batch + 1}")
+        if learner in victims:
+            learner.communicate()
+            learner = start()
+    metrics = json.loads(learner.communicate()[0])["metrics"]
+
+    lines = (folder / "run/batches.jsonl").read_text().splitlines()
+    trained = {each["trajectory_id"] for line in lines for each in json.loads(line)["trained"]}
+    curves = EventAccumulator(str(folder / "run/tensorboard"), purge_orphaned_data=False).Reload()
+    found = {"kills": kills, "agent_runs_finished": finished() - args.held_out, "trained": len(trained)}
+    for name in {"reward", "train/log_prob_gap", "rollout/unscored_rate"} & set(curves.Tags()["scalars"]):
+        found[name] = {each.step: float(f"{each.value:.3g}") for each in curves.Scalars(name)}
+    return metrics | found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--model", default=MODEL)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--updates", type=int, default=12)
+    parser.add_argument("--updates", type=int, default=10)
+    parser.add_argument("--held-out", type=int, default=32, help="prompts, up to 100")
+    parser.add_argument("--precision", choices=["bf16", "fp32"], default="bf16")
+    parser.add_argument("--stack", action="store_true")
     parser.add_argument("--folder", type=Path, help="an empty one, to keep the results")
     args = parser.parse_args()
-    servers()
+    if args.stack:
+        servers()
     with tempfile.TemporaryDirectory() as scratch:
-        measure(args.folder or Path(scratch), args.seed, args.updates)
-
-
-def measure(folder: Path, seed: int, updates: int) -> None:
-    run_id, environment = f"agent-{uuid.uuid4().hex[:8]}", os.environ | {"OMP_NUM_THREADS": "1"}
-    words = command(folder, run_id, seed, updates)
-    (folder / "finished").touch()
-
-    def finished() -> int:
-        return (folder / "finished").stat().st_size
-
-    learner, kills = subprocess.Popen(words, env=environment), []
-    for batches, with_learner in ((updates // 3, False), (2 * updates // 3, True)):
-        while finished() < HELD_OUT + batches * BATCH + BATCH // 2:
-            if learner.poll() is not None:
-                raise SystemExit("the run ended before it was killed")
-            time.sleep(0.05)
-        time.sleep(random.uniform(0, 2))
-        [actor] = [child for child in psutil.Process(learner.pid).children() if "actor-0" in child.cmdline()]
-        if with_learner:
-            learner.kill()
-        actor.kill()
-        kills.append({"learner": with_learner, "finished_in_that_batch": (finished() - HELD_OUT) % BATCH})
-    learner.wait()
-    result = json.loads(subprocess.run(words, env=environment, stdout=subprocess.PIPE, check=True).stdout)
-
-    lines = (folder / "run/batches.jsonl").read_text().splitlines()
-    trained = [each["trajectory_id"] for line in lines for each in json.loads(line)["trained"]]
-    stored = [each for each in trainwire.replay("trajectories", run_id=run_id) if "token_ids" in each.columns]
-    metrics = sorted(trainwire.replay("metrics", run_id=run_id), key=lambda each: each.step or 0)
-    gaps = {each.step: gap for each in metrics if (gap := each.values.get("train/log_prob_gap")) is not None}
-    found = {
-        "kills": kills,
-        "agent_runs_finished": finished() - 2 * HELD_OUT,
-        "stored": len(stored),
-        "trained_once": len(set(trained) & {each.trajectory_id for each in stored}),
-        "with_errors": sum(bool(each.metadata["error"]) for each in stored),
-        "with_two_turns": sum(len(each.steps) == 2 for each in stored),
-        "log_prob_gap_by_update": gaps,
-        "reward_by_update": {each.step: each.values["reward"] for each in metrics if "reward" in each.values},
-    }
-    print(json.dumps(result["metrics"] | found))
+        print(json.dumps(measure(args.folder or Path(scratch), args)))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from openai import OpenAI
 
 NUMBERS = {"type": "object", "properties": {"a": {"type": "integer"}, "b": {"type": "integer"}}}
 TOOLS = [{"type": "function", "function": {"name": "multiply", "parameters": NUMBERS}}]
+EXAMPLE = 'For 5 times 8, write <tool_call>{"name": "multiply", "arguments": {"a": 5, "b": 8}}</tool_call>'
 
 
 def multiply(arguments):
@@ -21,7 +22,7 @@ def multiply(arguments):
 
 
 client = OpenAI()
-messages = [{"role": "user", "content": sys.stdin.read()}]
+messages = [{"role": "system", "content": EXAMPLE}, {"role": "user", "content": sys.stdin.read()}]
 first = client.chat.completions.create(model="gpt-4o-mini", messages=messages, tools=TOOLS, tool_choice="required")
 messages.append(reply := first.choices[0].message)
 if not reply.tool_calls:

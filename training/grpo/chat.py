@@ -19,7 +19,7 @@ from jinja2 import TemplateError
 from trainwire.training.language.conversations import MARKER, BadExample, Turn
 
 Message = dict[str, Any]
-TOOLS = 'Tools:\n{}\nTo call one, write <tool_call>{{"name": NAME, "arguments": {{...}}}}</tool_call>'
+TOOLS = 'Tools:\n{}\nTo call one, write <tool_call>{{"name": <name>, "arguments": <object>}}</tool_call>'
 _TAGS = re.compile(r"</?tool_calls?>|\[TOOL_CALLS\]\s*\[?|<\|python_tag\|>")
 
 
@@ -114,5 +114,5 @@ def _as_text(turns: Sequence[Turn], tools: Sequence[Message]) -> list[Turn]:
     if tools:
         described = TOOLS.format("\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools))
         given = [plain.pop(0).content] if plain[0].role == "system" else []
-        plain.insert(0, Turn("system", "\n\n".join([*given, described]), "the tools"))
+        plain.insert(0, Turn("system", "\n\n".join([described, *given]), "the tools"))
     return plain

@@ -23,7 +23,7 @@ MAX_HELD_OUT = 256  # prompts
 class SamplingSettings:
     """How replies are sampled."""
 
-    temperature: float = setting(1.0, "of sampled replies; evaluation takes the likeliest tokens", minimum=0)
+    temperature: float = setting(1.0, "of the replies that are sampled, but not for evaluation", minimum=0)
     top_p: float = setting(1.0, "sample among the likeliest tokens that add up to this", above=0, maximum=1)
     top_k: int = setting(0, "sample among this many tokens; 0 is all", minimum=0)
     max_new_tokens: int = setting(256, "tokens in a reply, at most", minimum=1)
@@ -100,6 +100,7 @@ class _TaskSettings:
     program: AgentSettings = field(default_factory=AgentSettings)
     eval_data: str | None = setting(None, "a file of held-out prompts, in place of --held-out")
     held_out: float = setting(0.1, "the share of prompts kept for evaluation, up to 256", minimum=0, maximum=0.99)
+    eval_temperature: float = setting(0.0, "for the held-out prompts; 0 takes the likeliest tokens", minimum=0)
     prompts: int = setting(4, "prompts in each update", minimum=1)
     group: int = setting(8, "episodes for each prompt, whose rewards are compared", minimum=2)
 

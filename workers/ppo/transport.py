@@ -152,8 +152,8 @@ def open_transport(run_id: str, actors: int, pending: Path | None = None) -> Rol
     """Kafka, with `actors` child processes. If some are asked for and there is no broker, act in this process."""
     if actors and (reason := broker_unavailable_reason()):
         _log.warning(
-            "%s, so this run stays in one process. It has checkpoints, but its rollouts are not stored and nothing "
-            "diagnoses it. Run `trainwire up` first to train through Kafka.",
+            "%s, so this run stays in one process. It has checkpoints, but its rollouts are not kept, and only "
+            "`trainwire run` diagnoses it. Run `trainwire up` first to train through Kafka.",
             reason,
         )
         return LocalRolloutTransport(run_id, pending)

@@ -103,14 +103,14 @@ class _BatchReporter:
 
 
 class _Evaluator:
-    """The held-out reward, with the likeliest tokens. A resumed run reads what it has already measured."""
+    """The held-out reward. A resumed run reads what it has already measured."""
 
     def __init__(
         self, settings: GRPOSettings, tasks: Sequence[Task], rewards: RewardFunctions, reporter: Reporter
     ) -> None:
         self.metrics: dict[str, float] = {"held_out_prompts": len(tasks)}
         self._settings, self._tasks, self._rewards, self._reporter = settings, tasks, rewards, reporter
-        model = [settings.model, settings.sampling.max_new_tokens, flatten(settings.devices)]
+        model = [settings.model, settings.sampling.max_new_tokens, settings.eval_temperature, flatten(settings.devices)]
         self._setup = [*model, flatten(settings.rewards), flatten(settings.program), fingerprint(tasks)]
 
     def measure(self, stage: str, policy: LanguagePolicy, step: int, is_reported: bool = True) -> None:
@@ -121,7 +121,9 @@ class _Evaluator:
         if [row.pop("setup", None) for row in rows] != [key] * len(self._tasks):
             _log.info("measuring %d held-out prompts, %s training", len(self._tasks), stage)
             played = dict(
-                EpisodeRunner(self._settings, policy, self._rewards).play(self._tasks, 0, step, temperature=0)
+                EpisodeRunner(self._settings, policy, self._rewards).play(
+                    self._tasks, 0, step, temperature=self._settings.eval_temperature
+                )
             )
             rows = [_row(played[position]) for position in range(len(played))]
             if stage == "before" and all(row["error"] or not row["tokens"] for row in rows):

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import runpy
 import subprocess
 import sys
 import time
@@ -25,6 +26,7 @@ from trainwire.training.gym.networks import make_policy
 from trainwire.training.gym.normalizer import ObservationNormalizer
 from trainwire.training.sft import Epochs, SFTSettings, fit
 
+GRPO = "train grpo --data prompts.jsonl --reward scoring:size"
 SFT = "train sft --model llama --data examples.jsonl --eval-data examples.jsonl --lr 0.01 --max-steps 8"
 
 
@@ -157,6 +159,59 @@ def test_sft_speed(command, speed, device):
         return len(rows) / (time.monotonic() - started)
 
     speed("SFT, examples/s", rate(ours), "TRL", rate(theirs))
+
+
+@pytest.fixture
+def prompts(folder):
+    rows = [{"prompt": f"{number:03}:" * 16} for number in range(40)]
+    Path("prompts.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    Path("scoring.py").write_text("def size(completions, **_): return [sum(text.encode()) for text in completions]")
+    return rows
+
+
+@pytest.mark.parametrize("flags", ["--kl-coef 0.1", "--lora-rank 0 --kl-coef 0.1 --gradient-checkpointing"])
+def test_grpo_trains_on_the_actors_log_probs_and_resumes(command, prompts, precision, flags, monkeypatch):
+    gaps = []
+    monkeypatch.setattr("trainwire.Run.log", lambda _, values, step: gaps.append(values.get("train/log_prob_gap")))
+    for updates in (1, 2):
+        words = f"{GRPO} --model llama --max-new-tokens 8 --precision {precision} {flags} --run-id grpo"
+        assert command(f"{words} --updates {updates}")["metrics"]["updates"] == updates
+    assert [gap < {"fp32": 1e-3, "bf16": 0.05}[precision] for gap in gaps if gap is not None] == [True, True]
+
+
+def test_grpo_speed(command, prompts, speed, device):
+    """Both load a random Llama, train LoRA adapters on as many completions in the same precision, and save them."""
+    import datasets
+    import transformers as hf
+    from accelerate.state import AcceleratorState
+    from peft import LoraConfig
+    from trl import GRPOConfig, GRPOTrainer
+
+    width, layers, updates, tokens = (1024, 8, 10, 64) if device == "cuda" else (64, 2, 3, 8)
+    bf16 = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    sizes = {"hidden_size": width, "intermediate_size": 4 * width, "num_hidden_layers": layers}
+    hf.LlamaForCausalLM(hf.LlamaConfig(vocab_size=258, num_attention_heads=8, **sizes)).save_pretrained("large")
+    hf.AutoTokenizer.from_pretrained("llama").save_pretrained("large")
+
+    def ours(updates):
+        command(f"{GRPO} --model large --held-out 0 --max-new-tokens {tokens} --updates {updates}")
+
+    def theirs(updates):
+        AcceleratorState._reset_state(reset_partial_state=True)
+        options = {"use_cpu": device == "cpu", "bf16": bf16, "gradient_checkpointing": False, "report_to": []}
+        options |= {"model_init_kwargs": {"dtype": "bfloat16" if bf16 else "float32"}, "max_completion_length": tokens}
+        config = GRPOConfig("trl", max_steps=updates, gradient_accumulation_steps=4, **options)
+        lora = LoraConfig(task_type="CAUSAL_LM", r=8, lora_alpha=16, target_modules="all-linear")
+        reward, rows = runpy.run_path("scoring.py")["size"], datasets.Dataset.from_list(prompts)
+        GRPOTrainer("large", reward, config, train_dataset=rows, peft_config=lora).train()
+
+    def rate(train):
+        train(1)
+        started = time.monotonic()
+        train(updates)
+        return 32 * updates / (time.monotonic() - started)
+
+    speed("GRPO, completions/s", rate(ours), "TRL", rate(theirs))
 
 
 @pytest.mark.parametrize("recipe", ["repair", "vision"])

@@ -64,6 +64,7 @@ class RewardFunctions:
         self._settings = settings
         short = [spec.rpartition(":")[2] for spec in settings.reward]
         self.names = [name if short.count(name) == 1 else f"{name}_{at}" for at, name in enumerate(short, 1)]
+        self.files: list[str] = []  # that define the functions, known after `wait`
         self._warned: set[str] = set()
         self._is_ready = False
         self._start()
@@ -73,7 +74,7 @@ class RewardFunctions:
         if self._is_ready:
             return
         try:
-            problem = self._connection.recv()
+            problem, self.files = self._connection.recv()
         except (EOFError, ConnectionError):
             problem = f"importing {', '.join(self._settings.reward)} ended the process, with code {self._child.wait()}"
         if problem:
@@ -179,10 +180,10 @@ def _serve(descriptor: int) -> None:
     try:
         functions = [_load(spec) for spec in connection.recv()]
     except TrainwireError as error:
-        connection.send(str(error))
+        connection.send((str(error), []))
         return
     with suppress(EOFError, ConnectionError):
-        connection.send(None)
+        connection.send((None, [getattr(inspect.getmodule(each), "__file__", None) or "" for each in functions]))
         while True:
             function, columns, state, timeout = connection.recv()
             # It needs no interpreter lock, so it also ends a regular expression that backtracks.

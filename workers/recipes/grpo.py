@@ -111,7 +111,10 @@ class _Evaluator:
         self.metrics: dict[str, float] = {"held_out_prompts": len(tasks)}
         self._settings, self._tasks, self._rewards, self._reporter = settings, tasks, rewards, reporter
         model = [settings.model, settings.sampling.max_new_tokens, settings.eval_temperature, flatten(settings.devices)]
-        self._setup = [*model, flatten(settings.rewards), flatten(settings.program), fingerprint(tasks)]
+        # So that a reward or an agent that is edited before a resume is measured again.
+        files = [*rewards.files, *(agent_command(settings.program.agent) if settings.program.agent else ())]
+        edited = [Path(name).stat().st_mtime_ns for name in files if os.path.isfile(name)]  # noqa: PTH113
+        self._setup = [*model, flatten(settings.rewards), flatten(settings.program), fingerprint(tasks), edited]
 
     def measure(self, stage: str, policy: LanguagePolicy, step: int, is_reported: bool = True) -> None:
         if rank() or not self._tasks:
@@ -120,11 +123,8 @@ class _Evaluator:
         rows = [row for _, row in read_rows(path)] if path.exists() else []
         if [row.pop("setup", None) for row in rows] != [key] * len(self._tasks):
             _log.info("measuring %d held-out prompts, %s training", len(self._tasks), stage)
-            played = dict(
-                EpisodeRunner(self._settings, policy, self._rewards).play(
-                    self._tasks, 0, step, temperature=self._settings.eval_temperature
-                )
-            )
+            runner = EpisodeRunner(self._settings, policy, self._rewards)
+            played = dict(runner.play(self._tasks, 0, step, temperature=self._settings.eval_temperature))
             rows = [_row(played[position]) for position in range(len(played))]
             if stage == "before" and all(row["error"] or not row["tokens"] for row in rows):
                 raise TrainwireError(f"on the held-out prompts, {_nothing_to_learn(rows)}")
@@ -143,7 +143,9 @@ def _row(episode: Trajectory) -> Row:
     about = episode.metadata
     row = {name: about.get(name) for name in ("prompt", "reward", "rewards", "error", "truncated")}
     row |= {"completion": about.get("output", ""), "group": episode.group_id}
-    extras: Row = about.get("extras", {}) | ({"messages": about["messages"]} if len(episode.steps) > 1 else {})
+    extras: Row = about.get("extras", {})
+    if "messages" in about and not (isinstance(about["prompt"], list) and about["messages"][:-1] == about["prompt"]):
+        extras = extras | {"messages": about["messages"]}  # an agent's, which its output does not show
     return extras | row | {"tokens": int(episode.arrays()["loss_mask"].sum())}
 
 

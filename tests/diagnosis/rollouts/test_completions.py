@@ -51,6 +51,12 @@ def timing_out(step, text, rng):
     return {"reward": 0.0 if failed else learning(step, rng), "error": "Timed out after 30 s" if failed else None}
 
 
+def unscored(step, text, rng):
+    if step > 20 and rng.random() < 0.6:
+        return {"rewards": {"correct": None, "format": 1.0}, "error": "the reward function `correct` timed out"}
+    return {"rewards": {"correct": learning(step, rng), "format": float(rng.random() < 0.9)}}
+
+
 def drifting(step, text, rng):
     gap = 0.3 if step > 20 else 0.01
     return {"reward": learning(step, rng), "sampler_log_probs": [-1.0] * 8, "trainer_log_probs": [-1 - gap] * 8}
@@ -64,6 +70,7 @@ FAULTS = [
     (keyword, "reward-hacking", ["`keyword`", "`correct`", '"therefore" went from 0%']),
     (looping, "degenerate-output", ["From step 21", "repetition"]),
     (timing_out, "sandbox-failure", ["From step 21", "Timed out after 30 s"]),
+    (unscored, "sandbox-failure", ["From step 21", "`correct` timed out", "have no reward"]),
     (drifting, "train-inference-mismatch", ["From step 21", "0.3"]),
     (judged(lambda step, rng: 0.0), "reward-function-error", ["`judge`", "every completion 0"]),
     (judged(lambda step, rng: None), "reward-function-error", ["`judge`", "None"]),

@@ -77,6 +77,8 @@ def test_an_interrupted_run_resumes_to_the_same_weights(train, monkeypatch):
     assert train(*flags, "cut")["metrics"] == whole["metrics"]
     first, second = (load_checkpoint(Path("training_outputs", name)).weights() for name in ("whole", "cut"))
     assert all(first[name].equal(second[name]) for name in first)
+    Path("mine.py").write_text("def letters(completions): return [7] * len(completions)")
+    assert train(*flags, "cut")["metrics"]["reward_before"] == 7
     assert "its group is 8, not 4" in train(*flags, "cut", "--group", 4, code=2)
 
 

@@ -53,7 +53,7 @@ BENCHMARKS = {
     "ppo_speed": Benchmark(on_stack=True),
     "ppo_returns": Benchmark(on_stack=True),
     "grpo_trl": Benchmark(),
-    "grpo_agent": Benchmark(on_stack=True),
+    "grpo_agent": Benchmark(("", "--stack"), on_stack=True),
     "ppo_tasks": Benchmark(on_stack=True),
     "sft_loss": Benchmark(on_stack=True),
     "plan_validity": Benchmark(on_stack=True, model="HuggingFaceTB/SmolLM2-360M-Instruct"),

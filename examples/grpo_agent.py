@@ -21,13 +21,18 @@ def multiply(arguments):
         return "a and b must be integers"
 
 
-client = OpenAI()
-messages = [{"role": "system", "content": EXAMPLE}, {"role": "user", "content": sys.stdin.read()}]
-first = client.chat.completions.create(model="gpt-4o-mini", messages=messages, tools=TOOLS, tool_choice="required")
-messages.append(reply := first.choices[0].message)
-if not reply.tool_calls:
-    sys.exit(0)  # with no answer. An error would mean that the episode cannot be scored
-for call in reply.tool_calls:
-    messages.append({"role": "tool", "tool_call_id": call.id, "content": multiply(call.function.arguments)})
-for chunk in client.chat.completions.create(model="gpt-4o-mini", messages=messages, tools=TOOLS, stream=True):
-    print(chunk.choices[0].delta.content or "", end="")
+def main():
+    client, request = OpenAI(), {"model": "gpt-4o-mini", "tools": TOOLS}
+    messages = [{"role": "system", "content": EXAMPLE}, {"role": "user", "content": sys.stdin.read()}]
+    reply = client.chat.completions.create(**request, messages=messages, tool_choice="required").choices[0].message
+    if not reply.tool_calls:
+        return  # with no answer. An error would mean that the episode cannot be scored
+    messages.append(reply)
+    for call in reply.tool_calls:
+        messages.append({"role": "tool", "tool_call_id": call.id, "content": multiply(call.function.arguments)})
+    for chunk in client.chat.completions.create(**request, messages=messages, stream=True):
+        print(chunk.choices[0].delta.content or "", end="")
+
+
+if __name__ == "__main__":
+    main()

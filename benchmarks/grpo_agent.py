@@ -1,6 +1,6 @@
 """`train grpo --agent` with examples/grpo_agent.py: held-out reward, log-probs, and kills in mid-run.
 
-    python benchmarks/grpo_agent.py [--stack] [--model M] [--updates 10] [--no-kills] [--folder DIR]
+    python benchmarks/grpo_agent.py [--stack] [--model M] [--updates 6] [--no-kills] [--folder DIR]
 
 The agent must call a tool to multiply two numbers, and then give the product. In the middle of two batches, the learner
 and the endpoint get SIGKILL, and the command is run again. With --stack the endpoint is in an actor's process, and the
@@ -98,7 +98,7 @@ def command(folder: Path, args: argparse.Namespace) -> list[str]:
     words = [sys.executable, "-m", "trainwire.cli", "train", "grpo", "--model", model, "--agent", counted]
     words += ["--data", folder / "products.jsonl", "--reward", f"{REWARDS}:correct", "--seed", args.seed]
     words += ["--eval-data", folder / "held-out.jsonl", "--eval-temperature", 1] if args.held_out else ["--held-out", 0]
-    words += ["--updates", args.updates, "--prompts", PROMPTS, "--group", GROUP, "--lr", 1e-3, "--max-new-tokens", 18]
+    words += ["--updates", args.updates, "--prompts", PROMPTS, "--group", GROUP, "--lr", 2e-3, "--max-new-tokens", 18]
     words += ["--output", folder / "run", "--run-id", f"agent-{uuid.uuid4().hex[:8]}", "--precision", args.precision]
     return [*map(str, words), "--device", "cpu", "--tensorboard", "--no-progress", "--json"]
 
@@ -145,7 +145,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", help="such as HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--updates", type=int, default=10)
+    parser.add_argument("--updates", type=int, default=6)
     parser.add_argument("--held-out", type=int, default=32, help="prompts, up to 100")
     parser.add_argument("--precision", choices=["bf16", "fp32"], default="fp32")
     parser.add_argument("--kills", action=argparse.BooleanOptionalAction, default=True)

@@ -1,9 +1,12 @@
 // Requests, the token, and polling.
 
-const KEY = "trainwire.token";
+import { withQuery } from "./format.js";
+
+export const KEY = "trainwire.token";
 const POLL_MS = 3000;
 
-export const session = { me: null, can: (role) => session.me?.roles.includes(role) ?? false };
+/** What belongs to the person who is signed in. `draft` is a pasted log, which survives a look at the graph. */
+export const session = { me: null, draft: "", can: (role) => session.me?.roles.includes(role) ?? false };
 
 export function setToken(token) {
   if (token) localStorage.setItem(KEY, token);
@@ -19,13 +22,18 @@ export class ApiError extends Error {
   }
 }
 
-export function get(path, query = {}) {
-  const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
-  return request(given.length ? `${path}?${new URLSearchParams(given)}` : path, {});
-}
+const posting = (body) => ({ method: "POST", body: JSON.stringify(body), headers: { "Content-Type": "application/json" } });
 
-export function post(path, body) {
-  return request(path, { method: "POST", body: JSON.stringify(body), headers: { "Content-Type": "application/json" } });
+export const get = async (path, query = {}) => (await request(withQuery(path, query), {})).json();
+
+export const post = async (path, body) => (await request(path, posting(body))).json();
+
+/** Saves a route's answer as a file. A plain link could not carry the token. */
+export async function download(name, path, query, body = null) {
+  const response = await request(withQuery(path, query), body ? posting(body) : {});
+  const href = URL.createObjectURL(await response.blob());
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
 }
 
 async function request(path, options) {
@@ -36,14 +44,14 @@ async function request(path, options) {
   } catch {
     throw new ApiError(0, "Trainwire does not answer: see `trainwire status`");
   }
-  if (response.ok) return response.json();
+  if (response.ok) return response;
   const detail = (await response.json().catch(() => null))?.detail ?? `The server answered ${response.status}`;
   if (response.status === 401 && session.me) dispatchEvent(new CustomEvent("tokenrefused"));
   throw new ApiError(response.status, detail);
 }
 
 /** Calls `work` now, and again a while after each call ends, until `signal` aborts. A hidden tab does not poll. */
-export async function poll(signal, work, onError) {
+export async function poll(signal, work, onError = () => {}) {
   for (let first = true; !signal.aborted; first = false) {
     let pause = document.hidden ? 300 : POLL_MS;
     try {

@@ -1,7 +1,7 @@
 // A playbook's action as a card: one that waits for a person, with the two answers, or one that cured the run.
 
 import { post, session } from "./api.js";
-import { failure, fill, h, toast } from "./dom.js";
+import { fill, h, sender, toast } from "./dom.js";
 import { clock, links, percent } from "./format.js";
 
 const WAYS = { restart: "Restarts the job", live: "Changes the running job", stop: "Stops the job", host: "Runs Ansible" };
@@ -34,11 +34,11 @@ export function approval(action) {
     answers(action));
 }
 
-/** The last remedy that was begun, for `incident` if one is given, if it is verified. A stop is no cure. */
-export function lastCure(entries, incident) {
+/** The last remedy that was begun, for `incident` if one is given, if it was verified `since` then. A stop is no cure. */
+export function lastCure(entries, incident, since = 0) {
   const last = entries.findLast(({ action }) =>
     action?.playbook && BEGUN.includes(action.state) && (!incident || action.incident_id === incident));
-  return last?.outcome === "verified" ? last.action : undefined;
+  return last?.outcome === "verified" && last.ts >= since ? last.action : undefined;
 }
 
 export function cure(action) {
@@ -57,15 +57,11 @@ function answers({ id, approvers }) {
   if (!session.can("approve")) return fill(row, h("span.muted", "Answering needs a token with the approve role."));
   const outcome = h("span", { role: "status" });
   const note = h("input", { type: "text", placeholder: "Why (optional)", "aria-label": "Why", maxlength: 1000 });
-  const send = async (answer, done) => {
-    try {
-      await post(`actions/${id}/${answer}`, { note: note.value });
-      fill(row, fill(outcome, done));
-      toast(done);
-    } catch (error) {
-      fill(outcome, failure(error));
-    }
-  };
+  const send = sender(row, outcome, async (answer, done) => {
+    await post(`actions/${id}/${answer}`, { note: note.value });
+    fill(row, fill(outcome, done));
+    toast(done);
+  });
   const hasApproved = approvers.some((name) => name.toLowerCase() === session.me.name.toLowerCase());
   return fill(row, note,
     hasApproved ? h("span.muted", "You have approved it. Somebody else must too.") : h("button.primary", { onclick: () => send("approve", "Approved") }, "Approve"),

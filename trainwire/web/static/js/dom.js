@@ -31,6 +31,50 @@ export function whenChanged(draw) {
   };
 }
 
+/** Calls `work` once the typing pauses, unless `signal` has aborted by then. */
+export function debounced(signal, work) {
+  let timer;
+  return () => {
+    clearTimeout(timer);
+    timer = setTimeout(() => signal.aborted || work(), 180);
+  };
+}
+
+/** Wraps `send` so that the row's buttons do nothing meanwhile, nor on a double click. An error goes to `outcome`. */
+export function sender(row, outcome, send) {
+  row.addEventListener("click", (event) => event.detail > 1 && event.stopPropagation(), { capture: true });
+  return async (...answer) => {
+    const buttons = row.querySelectorAll("button");
+    for (const button of buttons) button.disabled = true;
+    await send(...answer).catch((error) => fill(outcome, failure(error)));
+    for (const button of buttons) button.disabled = false;
+  };
+}
+
+/** A button that is off while its `work` runs, and reports an error in a toast. */
+export function actionButton(label, work) {
+  const button = h("button.small", { type: "button" }, label);
+  button.addEventListener("click", async () => {
+    button.disabled = true;
+    await work().catch((error) => toast(error.message));
+    button.disabled = false;
+  });
+  return button;
+}
+
+/** For a page of `count` items from `offset` on. `turnTo` gets another offset. */
+export function pager(offset, size, count, hasMore, turnTo, [back, on]) {
+  const button = (label, isOff, to) => h("button.small", { disabled: isOff, onclick: () => turnTo(to), "data-key": `page:${label}` }, label);
+  return (offset > 0 || hasMore) && h("p.pager",
+    button(back, !offset, Math.max(0, offset - size)), h("span.muted", `${offset + 1}–${offset + count}`), button(on, !hasMore, offset + size));
+}
+
+/** The text, with each occurrence of `search` marked, in any case. */
+export function highlighted(text, search) {
+  if (!search) return text;
+  return text.split(new RegExp(`(${search.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")})`, "i")).map((part, index) => (index % 2 ? h("mark", part) : part));
+}
+
 export function card(title, ...children) {
   return h("section.card", { "aria-label": title }, h("h2", title), children);
 }

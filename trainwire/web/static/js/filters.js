@@ -1,30 +1,46 @@
-// The framework, algorithm and version that narrow the runs, the search and the graph. Fires "filterchange".
+// The framework, algorithm and version that narrow a list. The runs and the graph each have their own.
 
 import { get } from "./api.js";
 import { fill, h } from "./dom.js";
 
-export const filters = { framework: "", algorithm: "", version: "" };
-
-export const isFiltered = () => Object.values(filters).some(Boolean);
-
-export function setUpFilters(parent) {
-  const selects = Object.keys(filters).map((name) => {
+/** Fires "change". */
+export class Filters extends EventTarget {
+  #selects = ["framework", "algorithm", "version"].map((name) => {
     const label = name[0].toUpperCase() + name.slice(1);
-    const onchange = ({ target }) => {
-      filters[name] = target.value;
-      target.classList.toggle("is-set", Boolean(target.value));
-      dispatchEvent(new CustomEvent("filterchange"));
-    };
-    filters[name] = "";
-    return h("select", { name, "aria-label": label, onchange }, h("option", { value: "" }, label));
+    return h("select", { name, "aria-label": label, onchange: () => this.#changed() }, h("option", { value: "" }, label));
   });
-  const load = async () => {
+  #note = h("p.note");
+  element = h(".filters", { role: "group", "aria-label": "Filters" },
+    h("", { onpointerenter: () => this.#load(), onfocusin: () => this.#load() }, this.#selects), this.#note);
+
+  constructor() {
+    super();
+    this.#load();
+  }
+
+  get values() {
+    return Object.fromEntries(this.#selects.map(({ name, value }) => [name, value]));
+  }
+
+  get isSet() {
+    return this.#selects.some(({ value }) => value);
+  }
+
+  #changed() {
+    const clear = () => {
+      for (const select of this.#selects) select.value = "";
+      this.#changed();
+    };
+    for (const select of this.#selects) select.classList.toggle("is-set", Boolean(select.value));
+    fill(this.#note, this.isSet && [`Only ${Object.values(this.values).filter(Boolean).join(", ")}. `, h("button.small", { onclick: clear }, "Clear")]);
+    this.dispatchEvent(new Event("change"));
+  }
+
+  async #load() {
     const choices = await get("graph/filters").catch(() => null); // the list of runs reports an outage
-    for (const select of choices ? selects : []) {
+    for (const select of choices ? this.#selects : []) {
       const known = [...select.options].map((option) => option.value);
       select.append(...choices[`${select.name}s`].filter((value) => !known.includes(value)).map((value) => h("option", { value }, value)));
     }
-  };
-  fill(parent, h("", { onpointerenter: load, onfocusin: load }, selects));
-  load();
+  }
 }

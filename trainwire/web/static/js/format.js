@@ -1,7 +1,13 @@
 // Times, numbers and links as the page writes them.
 
+export function withQuery(path, query) {
+  const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
+  return given.length ? `${path}?${new URLSearchParams(given)}` : path;
+}
+
 export const links = {
-  run: (id) => `#/runs/${encodeURIComponent(id)}`,
+  run: (id, query = {}) => withQuery(`#/runs/${encodeURIComponent(id)}`, query),
+  triage: (q) => withQuery("#/failures", { q }),
   diagnosis: (id) => `#/diagnoses/${encodeURIComponent(id)}`,
   node: (id) => `#/graph?node=${encodeURIComponent(id)}`,
   search: (text) => `#/graph?q=${encodeURIComponent(text)}`,
@@ -30,12 +36,18 @@ export function clock(ts) {
 
 export const percent = (share) => `${Math.round(share * 100)}%`;
 
-export function number(value) {
+/** A value in full. One that was a 32-bit float loses the digits that it never had. */
+export function exact(value, digits = 12) {
   if (value == null) return "not finite";
+  const rounded = (count) => Number(value.toPrecision(count));
+  const shortest = Math.fround(value) === value && [6, 7, 8, 9].find((count) => Math.fround(rounded(count)) === value);
   const size = Math.abs(value);
-  if (size >= 1e15 || (size > 0 && size < 1e-3)) return value.toExponential(1).replace(".0e", "e");
-  const [scale, unit] = [[1e12, "T"], [1e9, "G"], [1e6, "M"], [1e3, "k"]].find(([scale]) => size >= scale) ?? [1, ""];
-  return `${Number((value / scale).toPrecision(3))}${unit}`;
+  let count = Math.min(shortest || digits, digits);
+  while (count < 17 && size < 1e15 && Number.isInteger(rounded(count)) && rounded(count) !== value) count++; // 0.9999998 is not 1
+  if (size >= 1e15 || (size > 0 && size < 1e-4)) return rounded(count).toExponential().replace("+", "");
+  return (rounded(count) + 0).toLocaleString("en", { maximumSignificantDigits: 17 });
 }
+
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 export const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1).trimEnd()}…` : text);

@@ -3,7 +3,6 @@
 import cytoscape from "../vendor/cytoscape-3.35.1.js";
 import { get, latestOnly } from "./api.js";
 import { copyButton, failure, fill, h, prose, source } from "./dom.js";
-import { filters } from "./filters.js";
 import { clock, links, percent, shortened } from "./format.js";
 import { arrange, labelOf, look, styles } from "./graph-layout.js";
 
@@ -22,7 +21,8 @@ export class GraphView {
   #problem = h("");
 
   /** Inside a page that scrolls, the wheel is left to the page. */
-  constructor(signal, { fillsPage = false } = {}) {
+  constructor(signal, { fillsPage = false, filters = null } = {}) {
+    this.filters = filters;
     const zoom = (by) => this.#cy.zoom({ level: this.#cy.zoom() * by, renderedPosition: { x: this.#cy.width() / 2, y: this.#cy.height() / 2 } });
     const control = (label, text, onclick) => h("button.small", { "aria-label": label, onclick }, text);
     const controls = h(".controls", control("Zoom in", "+", () => zoom(1.3)), control("Zoom out", "−", () => zoom(1 / 1.3)), control("Fit", "Fit", () => this.#fit()));
@@ -45,15 +45,16 @@ export class GraphView {
     });
   }
 
-  /** Replaces the drawing by what `load` returns. `centre` is the node whose neighbours those are, if any. */
-  show = latestOnly((load) => load(), (found, _, centre) => {
+  /** Replaces the drawing by what `load` returns. `centre` is the node whose neighbours those are, if any.
+   *  The panel opens on the node `opens`, or if that is a type such as "LogEvent:", on the first node of the type. */
+  show = latestOnly((load) => load(), (found, _, centre, opens = centre) => {
     if (this.#cy.destroyed()) return;
     this.#cy.elements().remove();
     this.#nodes.clear();
     this.#offsets.clear();
     if (centre) this.#offsets.set(centre, found.more ? PAGE : Infinity);
     this.#add(found);
-    const first = centre ?? (found.nodes.find((node) => node.type === "Fault") ?? found.nodes[0])?.id;
+    const first = (found.nodes.find(({ id, type }) => [id, `${type}:`].includes(opens)) ?? found.nodes[0])?.id;
     if (first) this.#choose(first);
   }, (error) => fill(this.#details, failure(error)));
 
@@ -61,7 +62,7 @@ export class GraphView {
     const offset = this.#offsets.get(id) ?? 0;
     if (offset === Infinity) return;
     try {
-      const found = await get("graph/expand", { node: id, ...filters, limit: PAGE, offset });
+      const found = await get("graph/expand", { node: id, ...this.filters?.values, limit: PAGE, offset });
       if (this.#cy.destroyed()) return;
       this.#offsets.set(id, found.more ? offset + PAGE : Infinity);
       const hadFocus = this.#details.contains(document.activeElement);

@@ -1,19 +1,21 @@
 // Signs in, and shows the view that the address names.
 
-import { get, hasToken, session, setToken } from "./api.js";
+import { get, hasToken, KEY, session, setToken } from "./api.js";
 import { empty, failure, fill, h, prose } from "./dom.js";
 import { showExplorer } from "./explorer.js";
-import { setUpFilters } from "./filters.js";
+import { Filters } from "./filters.js";
 import { links } from "./format.js";
 import { showPaste } from "./paste.js";
 import { showDiagnosis, showRun } from "./run.js";
 import { RunList } from "./runs.js";
 import { setUpTheme } from "./theme.js";
+import { showTriage } from "./triage.js";
 
 const element = (id) => document.getElementById(id);
 const [main, list, search] = [element("main"), element("list"), element("search").firstElementChild];
 let leaving = new AbortController();
 let runList = null;
+let graphFilters = null;
 
 function parsed() {
   const [path, query] = location.hash.replace(/^#\/?/, "").split(/\?(.*)/s);
@@ -31,25 +33,27 @@ function route() {
   leaving = new AbortController();
   const { signal } = leaving;
   const { view, id, query } = parsed();
-  const section = ["graph", "paste"].includes(view) ? view : "runs";
+  const section = ["graph", "paste", "failures"].includes(view) ? view : "runs";
   for (const link of document.querySelectorAll("[data-view]")) link.ariaCurrent = link.dataset.view === section ? "page" : null;
   const page = h(".view");
   fill(main, page).scrollTop = 0;
   document.title = "Trainwire";
-  if (view === "graph") return showExplorer({ page, list, search, query, signal });
+  if (view === "graph") return showExplorer({ page, list, search, filters: graphFilters, query, signal });
+  search.value = "";
   if (!list.contains(runList.element)) fill(list, runList.element);
   const select = (runId) => signal.aborted || runList.select(runId);
   select(null);
   if (view === "paste") showPaste(page, signal);
+  else if (view === "failures") showTriage(page, query, signal);
   else if (view === "diagnoses" && id) showDiagnosis(page, id, signal, select);
-  else if (view === "runs" && id) showRun(page, id, signal, select);
+  else if (view === "runs" && id) showRun(page, id, query, signal, select);
   else showMostUrgent(page, signal);
 }
 
 async function showMostUrgent(page, signal) {
   fill(page, empty("Loading the runs…"));
-  const run = await runList.mostUrgent(() => fill(page, welcome()));
-  if (!signal.aborted) location.replace(links.run(run.run_id));
+  const runId = await runList.mostUrgent(() => fill(page, welcome()));
+  if (!signal.aborted) location.replace(links.run(runId));
 }
 
 function welcome() {
@@ -62,6 +66,7 @@ async function start() {
     setToken(location.hash.slice("#token=".length));
     history.replaceState(null, "", "#/"); // out of the address bar, and out of any link that is shared
   }
+  forget();
   if (!hasToken()) return signIn();
   try {
     session.me = await get("me");
@@ -72,15 +77,21 @@ async function start() {
   document.body.classList.add("is-signed-in");
   element("sign-out").title = `Signed in as ${session.me.name}: ${session.me.roles.join(", ")}`;
   runList?.stop();
-  runList = new RunList(element("outage"));
-  setUpFilters(element("filters"));
+  [runList, graphFilters] = [new RunList(element("outage")), new Filters()];
   route();
 }
 
-function signIn(error) {
-  session.me = null;
+/** Leaves nothing of one person's for the next who signs in on this tab. */
+function forget() {
+  Object.assign(session, { me: null, draft: "" });
   leaving.abort();
   runList?.stop();
+  [search.value, document.title] = ["", "Trainwire"];
+  for (const part of [main, list, element("toast")]) fill(part);
+}
+
+function signIn(error) {
+  forget();
   document.body.classList.remove("is-signed-in");
   element("outage").hidden = true;
   const token = h("input", { type: "password", id: "token", required: true, pattern: "[ -~]+", autocomplete: "current-password" });
@@ -101,7 +112,7 @@ function signIn(error) {
 function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || !session.me) return;
   if (event.target.closest("input, textarea, select")) return;
-  const action = { "/": () => search.focus(), j: () => runList.step(1), k: () => runList.step(-1) }[event.key];
+  const action = { "/": () => (main.querySelector("[data-search]") ?? search).focus(), j: () => runList.step(1), k: () => runList.step(-1) }[event.key];
   if (!action) return;
   event.preventDefault();
   action();
@@ -111,6 +122,7 @@ setUpTheme(element("theme"));
 element("skip").addEventListener("click", () => main.focus());
 element("sign-out").addEventListener("click", () => {
   setToken(null);
+  history.replaceState(null, "", "#/");
   signIn();
 });
 element("search").addEventListener("submit", (event) => {
@@ -119,5 +131,6 @@ element("search").addEventListener("submit", (event) => {
 });
 addEventListener("keydown", onKey);
 addEventListener("hashchange", route);
+addEventListener("storage", ({ key }) => (key ?? KEY) === KEY && start()); // signed in or out on another tab
 addEventListener("tokenrefused", () => signIn(new Error("Your token has been revoked or replaced.")));
 start();

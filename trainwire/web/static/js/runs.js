@@ -1,12 +1,22 @@
-// The live list of runs, with the failing ones first.
+// The live list of runs. Those that wait for a person or need attention are asked for apart, so none is crowded out.
 
 import { get, latestOnly, poll } from "./api.js";
-import { empty, fill, h, prose, whenChanged } from "./dom.js";
-import { filters, isFiltered } from "./filters.js";
+import { debounced, empty, fill, h, pager, prose, whenChanged } from "./dom.js";
+import { Filters } from "./filters.js";
 import { ago, links } from "./format.js";
 
-const LIMIT = 100;
-const FRESH_SECONDS = 86400; // an older failure is listed with the other runs
+const [FIRST, PAGE] = [12, 30]; // runs of a group that others follow, and of a page
+const VIEWS = {
+  "": ["All runs", {}],
+  attention: ["Needs attention", { attention: true }],
+  approval: ["Waiting for approval"],
+  running: ["Running", { status: "running" }],
+  failed: ["Failed", { status: "failed" }],
+  silent: ["No heartbeat", { status: "silent" }],
+  stopped: ["Stopped", { status: "stopped" }],
+  finished: ["Finished", { status: "finished" }],
+  untracked: ["Logs only", { status: "untracked" }],
+};
 
 const lastActivity = (run) => Math.max(run.diagnosis?.ts ?? 0, run.end_ts ?? 0, run.start_ts ?? 0);
 
@@ -19,41 +29,42 @@ export function condition(run) {
   if (status === "inconclusive") return { tone: "warn", text: "Inconclusive" };
   if (run.status === "stopped") return { tone: "done", text: "Stopped" };
   const text = status ? "Recovered" : [run.framework, run.algorithm, run.env].filter(Boolean).join(" · ");
-  return { tone: run.status === "running" ? "live" : "done", text: text || "No fault since it last started" };
-}
-
-function groupOf(run) {
-  const { tone } = condition(run);
-  const isFresh = run.status === "running" || Date.now() / 1000 - lastActivity(run) < FRESH_SECONDS;
-  if (["bad", "warn"].includes(tone) && isFresh) return "Needs attention";
-  return run.status === "running" ? "Running" : "Earlier";
+  return { tone: run.status === "running" ? "live" : "done", text: text || (run.status === "running" ? "No fault so far" : "No fault found") };
 }
 
 export class RunList {
-  #runs = null;
+  #groups = null; // each with its `view`, its `runs`, and whether it has `more`
+  #approvals = [];
+  #offset = 0;
   #selected = null;
   #waiting = null;
   #stopping = new AbortController();
+  #filters = new Filters();
   #body = h("nav", { "aria-label": "Runs" });
   #text = h("input", { type: "search", placeholder: "Find a run", "aria-label": "Find a run", maxlength: 200 });
-  element = h("", h(".find", this.#text), this.#body);
+  #view = h("select", { "aria-label": "Status" }, Object.entries(VIEWS).map(([value, [name]]) => h("option", { value }, name)));
+  element = h("", this.#filters.element, h(".find", this.#text, this.#view), this.#body);
 
   constructor(outage) {
     const { signal } = this.#stopping;
-    const show = (runs) => {
+    const show = (groups) => {
       outage.hidden = true;
-      this.#runs = runs;
+      this.#groups = groups;
       this.#draw();
-      this.#waiting?.();
     };
     const showOutage = whenChanged((message) => fill(outage, h("strong", "Not live. "), prose(message), ". Trying again…"));
-    const refresh = latestOnly(() => get("runs", { ...filters, q: this.#text.value.trim(), limit: LIMIT }), show, (error) => {
+    this.refresh = latestOnly(() => this.#load(), show, (error) => {
       showOutage(error.message);
       outage.hidden = signal.aborted;
     });
-    this.#text.addEventListener("input", refresh);
-    addEventListener("filterchange", refresh, { signal });
-    poll(signal, refresh);
+    this.#text.addEventListener("input", debounced(signal, () => this.#turnTo(0)));
+    for (const control of [this.#view, this.#filters]) control.addEventListener("change", () => this.#turnTo(0));
+    poll(signal, this.refresh);
+    // These come from Kafka, and the list must outlive its outages.
+    poll(signal, async () => {
+      this.#approvals = await get("approvals");
+      if (this.#groups) this.#draw();
+    }, () => (this.#approvals = []));
   }
 
   stop() {
@@ -62,50 +73,72 @@ export class RunList {
 
   select(runId) {
     this.#selected = runId;
-    if (this.#runs) this.#draw();
+    if (this.#groups) this.#draw();
   }
 
-  /** The first run of the list, once there is one. */
+  /** The id of the list's first run, once there is one. */
   mostUrgent(whileNone) {
     return new Promise((resolve) => {
       const sayNone = whenChanged(whileNone);
-      this.#waiting = () => (this.#runs.length ? resolve(this.#ordered()[0]) : sayNone());
-      if (this.#runs) this.#waiting();
+      this.#waiting = ([first]) => (first ? resolve(first) : sayNone());
+      if (this.#groups) this.#draw();
     });
   }
 
   step(by) {
-    const runs = this.#ordered();
-    const next = runs[runs.findIndex((run) => run.run_id === this.#selected) + by];
+    const ids = this.#ids();
+    const next = ids[ids.indexOf(this.#selected) + by];
     if (!next) return;
-    location.hash = links.run(next.run_id);
-    this.select(next.run_id);
+    location.hash = links.run(next);
+    this.select(next);
     this.#body.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
   }
 
-  #groups() {
-    return ["Needs attention", "Running", "Earlier"]
-      .map((name) => [name, (this.#runs ?? []).filter((run) => groupOf(run) === name)])
-      .filter(([, runs]) => runs.length);
+  #turnTo(offset, view = this.#view.value) {
+    [this.#offset, this.#view.value] = [offset, view];
+    this.#view.classList.toggle("is-set", Boolean(view));
+    return this.refresh().then(() => this.element.parentElement?.scrollTo(0, 0));
   }
 
-  #ordered() {
-    return this.#groups().flatMap(([, runs]) => runs);
+  #load() {
+    const [chosen, offset] = [this.#view.value, this.#offset];
+    const group = async (view) => {
+      const size = view === chosen ? PAGE : FIRST;
+      const runs = await get("runs", { ...this.#filters.values, ...VIEWS[view][1], q: this.#text.value.trim(), limit: size + 1, offset });
+      return { view, offset, isPaged: view === chosen, runs: runs.slice(0, size), more: runs.length > size };
+    };
+    return Promise.all((chosen === "approval" ? [] : chosen || offset ? [chosen] : ["attention", "running", ""]).map(group));
+  }
+
+  #ids() {
+    return [...this.#body.querySelectorAll(".item")].map((item) => item.dataset.run);
   }
 
   #draw() {
+    const seen = new Set();
+    const once = (rows) => rows.filter(({ id }) => !seen.has(id) && seen.add(id));
+    const waiting = this.#approvals.map(({ action }) => ({ id: action.run_id, status: "waits", when: ago(action.ts), tone: "warn", text: action.text }))
+      .filter(({ id }) => id.toLowerCase().includes(this.#text.value.trim().toLowerCase()));
     const row = (run) => ({ id: run.run_id, status: run.status, when: ago(lastActivity(run)), ...condition(run) });
-    const groups = this.#groups().map(([name, runs]) => [name, runs.map(row)]);
-    this.#paint(groups, this.#selected, isFiltered() || Boolean(this.#text.value), this.#runs.length === LIMIT);
+    const groups = [
+      { view: "approval", rows: once(["", "approval", "attention"].includes(this.#view.value) ? waiting : []) },
+      ...this.#groups.map(({ runs, ...group }) => ({ ...group, count: runs.length, rows: once(runs.map(row)) })),
+    ];
+    this.#paint(groups, this.#selected, this.#filters.isSet || Boolean(this.#text.value || this.#view.value));
+    this.#waiting?.(this.#ids());
   }
 
-  #paint = whenChanged((groups, selected, narrowed, isCut) => {
+  #paint = whenChanged((groups, selected, isNarrowed) => {
     const item = ({ id, status, when, tone, text }) =>
-      h(`a.item.${tone}`, { href: links.run(id), "aria-current": id === selected && "true", "data-key": `run:${id}`, title: `${id}: ${status}` },
+      h(`a.item.${tone}`, { href: links.run(id), "aria-current": id === selected && "true", "data-key": `run:${id}`, "data-run": id, title: `${id}: ${status}. ${text}` },
         h("span.dot"), h("strong", id), h("time", when), h("span.detail", text));
-    fill(this.#body,
-      groups.map(([name, rows]) => [h("h2", name, h("span.count", rows.length)), rows.map(item)]),
-      !groups.length && (narrowed ? empty("No run matches", "Clear the filters to see all.") : empty("No runs yet")),
-      isCut && h("p.muted.note", `The latest ${LIMIT}. Type a name to find an older one.`));
+    const section = ({ view, rows, count, more, offset, isPaged }) => [
+      rows.length > 0 && h("h2", view ? VIEWS[view][0] : "Latest"),
+      rows.map(item),
+      isPaged ? pager(offset, PAGE, count, more, (to) => this.#turnTo(to), ["Newer", "Older"])
+        : more && h("p.note", h("button.small", { onclick: () => this.#turnTo(0, view), "data-key": view }, view === "running" ? "All that are running" : "All that need attention")),
+    ];
+    fill(this.#body, groups.map(section),
+      !groups.some(({ rows }) => rows.length) && (isNarrowed ? empty("No run matches", "Clear the filters to see all.") : empty("No runs yet")));
   });
 }

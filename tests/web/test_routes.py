@@ -168,6 +168,8 @@ def test_an_id_of_several_keys_comes_back_whole():
     [
         ({"q": "gpu-oom"}, "name", "Fault:gpu-oom"),
         ({"q": "GPU ran out of mem"}, "name", "Fault:gpu-oom"),
+        ({"q": "job hangs"}, "name", "Fault:training-hang"),
+        ({"q": "reward collapsed"}, "name", "Fault:reward-collapse"),
         ({"q": "learning rate"}, "name", "Parameter:learning_rate|Optimizer"),
         ({"q": "LR"}, "alias", "Parameter:learning_rate|Optimizer"),
         ({"q": "proximal policy", "framework": "rllib"}, "alias", "Algorithm:PPO|rllib"),

@@ -13,6 +13,7 @@ from neo4j.exceptions import ClientError
 
 from trainwire.common.checked_yaml import as_text, list_of, map_of, read_checked
 from trainwire.knowledge.explorer import GraphNode, node_filter_clause, node_from, node_projection
+from trainwire.knowledge.fault_search import stem
 from trainwire.knowledge.graph import KEYS, Graph, GraphUnavailable
 from trainwire.knowledge.queries import GraphFilter
 
@@ -41,9 +42,14 @@ def ensure_index(graph: Graph) -> None:
 
 
 def search(
-    graph: Graph, text: str, filters: GraphFilter, limit: int, similar_symptoms: Sequence[str] = ()
+    graph: Graph,
+    text: str,
+    filters: GraphFilter,
+    limit: int,
+    similar_symptoms: Sequence[str] = (),
+    named_faults: Sequence[str] = (),
 ) -> list[SearchHit]:
-    """`similar_symptoms` come from semantic search. They and their faults rank below the exact matches."""
+    """`named_faults` come from `FaultSearch`, and `similar_symptoms` from semantic search, which ranks lowest."""
     words = _words(text)
     aliased = [
         name for name, aliases in load_aliases().items() if any(_matches_alias(words, alias) for alias in aliases)
@@ -54,15 +60,16 @@ def search(
         for node in _fulltext_search(graph, name, filters, 10)
         if name in _names(node)
     ]
+    named = f"UNWIND $ids AS id MATCH (n:Fault {{id: id}}) RETURN {node_projection('n')} AS node"
+    faults = [node_from(row["node"], ()) for row in graph.read(named, ids=list(named_faults))] if named_faults else []
+    hits += [SearchHit("name", node) for node in faults]
     for node in _fulltext_search(graph, text, filters, limit):
         by_alias = not _mentions(node, words) and "aliases" in node.properties
         hits.append(SearchHit("alias" if by_alias else "name", node))
-    rows = graph.read(
-        f"""UNWIND $names AS name MATCH (s:Symptom {{name: name}})
+    similar = f"""UNWIND $names AS name MATCH (s:Symptom {{name: name}})
         UNWIND COLLECT {{ MATCH (s)-[r:SUGGESTS_FAULT]->(f) RETURN f ORDER BY r.weight DESC LIMIT 1 }} + s AS n
-        RETURN {node_projection("n")} AS node""",
-        names=list(similar_symptoms),
-    )
+        RETURN {node_projection("n")} AS node"""
+    rows = graph.read(similar, names=list(similar_symptoms)) if similar_symptoms else []
     hits += [SearchHit("meaning", node_from(row["node"], filters.frameworks)) for row in rows]
 
     def rank(hit: SearchHit) -> tuple[int, bool]:
@@ -82,7 +89,7 @@ def _fulltext_search(graph: Graph, text: str, filters: GraphFilter, limit: int) 
     if not words:
         return []
     # To the index, `learning_rate` and `torch.optim` are one word each.
-    term = "({0}^3 OR {0}* OR /.*[_.]{0}.*/)"
+    term = "({0}^3 OR {0}* OR {1}* OR /.*[_.]{1}.*/)"
     name = "_".join(words)
     try:
         rows = graph.read(
@@ -91,7 +98,7 @@ def _fulltext_search(graph: Graph, text: str, filters: GraphFilter, limit: int) 
             WITH node, score
             ORDER BY coalesce(toLower(node.name) = $name, false) DESC, node:Fault DESC, score DESC LIMIT $limit
             RETURN {node_projection("node")} AS node""",
-            terms=f"({' AND '.join(map(term.format, words))}) OR name:{name}^50",
+            terms=f"({' AND '.join(term.format(word, stem(word)) for word in words)}) OR name:{name}^50",
             name=name,
             candidates=CANDIDATES if any(filters.parameters.values()) else 10 * limit,
             limit=limit,
@@ -120,7 +127,7 @@ def _names(node: GraphNode) -> list[str]:
 
 def _mentions(node: GraphNode, words: list[str]) -> bool:
     text = " ".join([*_names(node), str(node.properties.get("text", ""))]).lower()
-    return all(word in text for word in words)
+    return all(word in text or stem(word) in text for word in words)
 
 
 @cache

@@ -15,6 +15,7 @@ from trainwire.errors import TrainwireError
 from trainwire.kafka.consumer import BatchReader
 from trainwire.knowledge import explorer, queries, search
 from trainwire.knowledge.explanations.llm import PlanWriter, configured_model
+from trainwire.knowledge.fault_search import FaultSearch
 from trainwire.knowledge.graph import Graph, GraphUnavailable
 from trainwire.knowledge.queries import GraphFilter
 from trainwire.remediation.actions.heartbeat import note_delivery, why_abandoned
@@ -85,6 +86,7 @@ class Backend:
         self.actions = TopicCache("actions", settings)
         self.feedback = TopicCache("feedback", settings)
         self.semantic_search = SemanticSearch(self.catalogue, self.graph)
+        self.faults = FaultSearch(self.catalogue.faults.values(), self.catalogue.rules.values(), search.load_aliases())
         self.plan_writer: PlanWriter | None = None
         self.plan_notices: list[str] = []
         try:
@@ -141,7 +143,7 @@ def _warm_up_graph(graph: Graph) -> None:
     queries.run_records(graph, ["-"])
     explorer.evidence_chain_rows(graph, "-", [], ["-"])
     explorer.expand(graph, "Fault:gpu-oom", GraphFilter(), 1)
-    search.search(graph, "memory", GraphFilter(), 1)
+    search.search(graph, "memory", GraphFilter(), 1, ["-"], ["-"])
 
 
 async def _backend(request: Request) -> Backend:

@@ -23,7 +23,7 @@ def search_graph(
     limit: Annotated[int, Query(ge=1, le=100)] = 20,
 ) -> list[SearchHit]:
     """Nodes by name, alias or meaning, best first."""
-    return search.search(backend.graph, q, filters, limit, backend.semantic_search.symptoms(q))
+    return search.search(backend.graph, q, filters, limit, backend.semantic_search.symptoms(q), backend.faults.named(q))
 
 
 @router.get("/v1/graph/expand", responses=NOT_FOUND)

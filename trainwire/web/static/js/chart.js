@@ -2,7 +2,7 @@
 
 import uPlot from "../vendor/uplot-1.6.32.js";
 import { fill, h } from "./dom.js";
-import { clock, exact } from "./format.js";
+import { brief, clock, exact } from "./format.js";
 import { needsLog, tickLabels, ticks, valueScale } from "./scales.js";
 import { colour } from "./theme.js";
 
@@ -40,7 +40,7 @@ export class Chart {
     this.#data = { lines: lines.map((line) => ({ ...line, xs: rising(line.xs) })), unit, mark };
     const { values } = lines.at(-1);
     this.#canvas.ariaLabel = `${this.name}, from ${exact(values[0])} to ${exact(values.at(-1))}${mark ? `; ${mark.said} ${place(unit, mark.x)}` : ""}`;
-    fill(this.#value, exact(values.at(-1), 6)).classList.toggle("bad", values.at(-1) == null);
+    fill(this.#value, brief(values.at(-1))).classList.toggle("bad", values.at(-1) == null);
     this.#redraw();
   }
 

@@ -47,7 +47,7 @@ export function ordered(series, quoted) {
   const isQuoted = (name) => new RegExp(`(?<![\\w/])${name.replace(/\W/g, "\\$&")}(?![\\w/])`).test(quoted);
   const weight = ({ name, role, rank }) => {
     const known = LEADING_ROLES.indexOf(role);
-    const usual = known >= 0 ? known + 1 : name === "sys/rss_bytes" || /memory_used|cpu_percent/.test(name) ? 30 : name.startsWith("sys/") ? 40 : 20;
+    const usual = known >= 0 ? known + 1 : /^sys\/(rss_bytes|cpu_percent|.*(memory_used|memory_available|util))/.test(name) ? 30 : name.startsWith("sys/") ? 40 : 20;
     const isNamed = isQuoted(name) || isQuoted(role === "reward_term" ? name.split("/")[1] ?? name : name.split("/").at(-1));
     return (isNamed ? usual / 100 : usual) + (rank ? 100 : 0);
   };

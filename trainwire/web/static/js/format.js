@@ -48,6 +48,12 @@ export function exact(value, digits = 12) {
   return (rounded(count) + 0).toLocaleString("en", { maximumSignificantDigits: 17 });
 }
 
+/** For a caption: six digits, and millions abbreviated. */
+export function brief(value) {
+  const [scale, unit] = [[1e12, "T"], [1e9, "G"], [1e6, "M"]].find(([scale]) => Math.abs(value) >= scale && Math.abs(value) < 1e15) ?? [];
+  return scale ? `${Number((value / scale).toPrecision(5))}${unit}` : exact(value, 6);
+}
+
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 export const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1).trimEnd()}…` : text);

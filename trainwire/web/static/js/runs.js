@@ -5,7 +5,7 @@ import { debounced, empty, fill, h, pager, prose, whenChanged } from "./dom.js";
 import { Filters } from "./filters.js";
 import { ago, links } from "./format.js";
 
-const [FIRST, PAGE] = [12, 30]; // runs of a group that others follow, and of a page
+const [FIRST, PAGE] = [8, 30]; // runs of a group that others follow, and of a page
 const VIEWS = {
   "": ["All runs", {}],
   attention: ["Needs attention", { attention: true }],

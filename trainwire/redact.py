@@ -11,7 +11,7 @@ import os
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, lru_cache
+from functools import cache, lru_cache, lru_cache
 from itertools import accumulate
 from typing import Any, Literal, TypeVar, cast
 
@@ -27,6 +27,7 @@ Span = tuple[int, int]
 Kind = Literal["password", "key", "token", "other"]
 
 _IDENTIFIERS = ("id", "run_id", "stream")  # fields that things are looked up by
+_NUMBERS = frozenset({int, float, bool, type(None)})
 _compile = cache(re.compile)  # on first use, so that importing costs nothing
 
 # Colour and cursor codes, also as a repr, JSON, syslog or a paste spells them, and escapes in a string.
@@ -171,12 +172,21 @@ def redact(text: str) -> str:
 def redact_fields(value: T) -> T:
     """A copy of nested dicts, lists and dataclasses without secrets, whether inside a text or under a sensitive key."""
     secrets = environment_secrets()
-    clean = cache(lambda text: Redactor(secrets).redact(text))
+    known = tuple(secrets)
+
+    @cache
+    def clean(text: str) -> str:
+        return _redact_short(text, known) if len(text) <= 300 else Redactor(secrets).redact(text)
 
     def change(name: str, text: str) -> str:
         return text if name in _IDENTIFIERS else MASK if is_secret(name, text) else clean(text)
 
     return _map_strings(value, "", change, redact_words)
+
+
+@lru_cache(4096)  # the API's answers repeat the same names and titles
+def _redact_short(text: str, secrets: tuple[str, ...]) -> str:
+    return Redactor(list(secrets)).redact(text)
 
 
 def redact_data(value: T, *, is_trained_on: bool) -> T:
@@ -246,12 +256,15 @@ def _map_strings(
     item: Any = value
     if isinstance(item, str):
         return value if (text := change(name, item)) == item else cast(T, text)
-    if isinstance(item, list | tuple):
-        items = of_list([each if type(each) is float else _map_strings(each, name, change, of_list) for each in item])
+    if isinstance(item, list | tuple) and not _NUMBERS.issuperset(map(type, item)):
+        items = of_list([_map_strings(each, name, change, of_list) for each in item])
         return value if all(map(operator.is_, items, item)) else cast(T, items)
     if isinstance(item, dict) or hasattr(item, "__dataclass_fields__"):
         old = item if isinstance(item, dict) else {f.name: getattr(item, f.name) for f in dataclasses.fields(item)}
-        new = {key: _map_strings(each, name_of(key, old), change, of_list) for key, each in old.items()}
+        new = {
+            key: each if type(each) in _NUMBERS else _map_strings(each, name_of(key, old), change, of_list)
+            for key, each in old.items()
+        }
         if not all(map(operator.is_, new.values(), old.values())):
             return cast(T, new if isinstance(item, dict) else dataclasses.replace(item, **new))
     return value

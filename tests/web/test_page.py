@@ -136,7 +136,15 @@ def test_from_a_failing_run_to_its_evidence_graph_fix_and_feedback(page, api, ru
 def test_html_in_a_log_a_name_or_a_config_stays_text(page, api, failed_run):
     run = failed_run([f"RuntimeError: CUDA out of memory {HTML}"], HTML, framework=HTML, config={HTML: HTML})
     open_run(page, api, run["run_id"])
-    for place in ("h1", ".evidence >> nth=0", ".timeline", ".facts", ".log", ".properties.scrolls", ".item[aria-current]"):
+    for place in (
+        "h1",
+        ".evidence >> nth=0",
+        ".timeline",
+        ".facts",
+        ".log",
+        ".properties.scrolls",
+        ".item[aria-current]",
+    ):
         expect(page.locator(place)).to_contain_text("<b>bold</b>")
     evidence = page.get_by_label("Node", exact=True).locator("option", has_text="Evidence: RuntimeError")
     page.get_by_label("Node", exact=True).select_option(evidence.get_attribute("value"))
@@ -306,7 +314,9 @@ End of report"""
     send(RunEvent(**common, kind="start"), stacks)
     open_run(page, api, run_id)
     groups = page.get_by_role("region", name="Stacks").locator(".stack-group")
-    expect(groups).to_have_text([re.compile("^rank 1 deadlocked.*at fault.*with lock"), re.compile("^ranks 0, 2 and 3")])
+    expect(groups).to_have_text(
+        [re.compile("^rank 1 deadlocked.*at fault.*with lock"), re.compile("^ranks 0, 2 and 3")]
+    )
     expect(page.locator(".where")).to_contain_text("data.py:11 in load_batch, on rank 1")
 
     page.get_by_role("link", name="Log", exact=True).click()

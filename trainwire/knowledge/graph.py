@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from neo4j import GraphDatabase, RoutingControl
+from neo4j import GraphDatabase, Record, RoutingControl
 from neo4j.exceptions import AuthError, ConfigurationError, DatabaseError, DriverError, TransientError
 
 from trainwire.errors import TrainwireError
@@ -18,6 +18,8 @@ FORMAT = 1  # version of the stored layout; kept on the GraphInfo node
 
 # The driver warns of each retry, and with no handler Python would print those above our own message.
 logging.getLogger("neo4j").addHandler(logging.NullHandler())
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 T = TypeVar("T")
 Row = dict[str, Any]
@@ -99,7 +101,7 @@ class Graph:
     def read(self, query: str, **parameters: Any) -> list[Row]:
         with self._translate_errors():
             result = self._driver.execute_query(query, parameters, routing_=RoutingControl.READ)
-        return [record.data() for record in result.records]
+        return [dict(zip(result.keys, map(_plain, record), strict=True)) for record in result.records]
 
     def run(self, query: str, **parameters: Any) -> None:
         with self._translate_errors():
@@ -168,6 +170,17 @@ class Graph:
             cause = str(error).partition("\n")[0].partition(" (resolved to")[0]
             message = f"Neo4j at {self._uri} is unavailable ({cause}): see `trainwire status`"
             raise GraphUnavailable(message) from error
+
+
+def _plain(value: Any) -> Any:
+    """As `Record.data`, which costs as much as the rest of a query, because it tries each value for many types."""
+    if type(value) in _SCALARS:
+        return value
+    if type(value) is list:
+        return list(map(_plain, value))
+    if type(value) is dict:
+        return {key: _plain(each) for key, each in value.items()}
+    return Record({"": value}).data()[""]
 
 
 def unwind(execute: Execute, statement: str, rows: Sequence[Row]) -> list[Row]:

@@ -144,13 +144,13 @@ _NEED_ATTENTION = f"""CALL {{
     RETURN run, ts }}"""
 _FACTS = ("run_id", "status", "start_ts", "alive_ts", "end_ts", "failed_ts", "framework", "algo", "env", "git_sha",
           "exit_code", "signal")  # fmt: skip
-# Lists and not maps, which take the driver twice as long to read. `latest` is a DiagnosisSummary, in order.
-_SUMMARY = f"""[{", ".join(f"run.{name}" for name in _FACTS)}] AS facts, head(COLLECT {{
+# Lists and not maps, which take the driver twice as long to read. The last item is a DiagnosisSummary, in order.
+_SUMMARY = f"""[{", ".join(f"run.{name}" for name in _FACTS)}, head(COLLECT {{
     MATCH (run)-[:HAS_DIAGNOSIS]->(d) WHERE d.ts >= coalesce(run.start_ts, 0) AND d.status IS NOT NULL
     WITH d ORDER BY d.ts DESC LIMIT 1
     OPTIONAL MATCH (f:Fault {{id: d.fault}})
     RETURN [d.incident_id, d.ts, d.status, d.fault, coalesce(f.name, d.fault), f.severity,
-        CASE WHEN d.fault IS NOT NULL THEN d.confidence END] }}) AS latest"""
+        CASE WHEN d.fault IS NOT NULL THEN d.confidence END] }})]"""
 
 
 @dataclass(frozen=True)
@@ -225,6 +225,7 @@ class GraphFilter:
 
 def ensure_index(graph: Graph) -> None:
     graph.run("CREATE INDEX by_Diagnosis_ts IF NOT EXISTS FOR (n:Diagnosis) ON (n.ts)")
+    graph.run("CREATE INDEX by_Diagnosis_fault_ts IF NOT EXISTS FOR (n:Diagnosis) ON (n.fault, n.ts)")
 
 
 def matching_run_ids(
@@ -257,37 +258,37 @@ def active_runs(
     need_attention: bool = False,
 ) -> list[RunSummary]:
     """Ordered by latest start or diagnosis, so a week-old run that has just failed comes first."""
-    rows = _listed(graph, f"RETURN {_SUMMARY}", filters, text, limit, offset, status, need_attention)
-    return [_run(row) for row in rows]
+    return list(map(_run, _listed(graph, _SUMMARY, filters, text, limit, offset, status, need_attention)))
 
 
 def ids_to_triage(graph: Graph, filters: GraphFilter, text: str, limit: int) -> list[str]:
     """The latest runs, and those that need attention however many are newer."""
-    columns = "RETURN collect(run.run_id) AS ids"
-    lists = (_listed(graph, columns, filters, text, limit, 0, None, wanted)[0]["ids"] for wanted in (True, False))
+    lists = (_listed(graph, "run.run_id", filters, text, limit, 0, None, wanted) for wanted in (True, False))
     return list(dict.fromkeys(run_id for ids in lists for run_id in ids))
 
 
 def _listed(
     graph: Graph,
-    columns: str,
+    expression: str,
     filters: GraphFilter,
     text: str,
     limit: int,
     offset: int,
     status: RunStatus | None,
     need_attention: bool,
-) -> list[Row]:
+) -> list[Any]:
     run_ids = None if need_attention else matching_run_ids(graph, filters, text, status)
-    return graph.read(
+    (row,) = graph.read(
         f"""{_NEED_ATTENTION if need_attention else _NEWEST if run_ids is None else _BY_ID}
-        WITH run, max(ts) AS ts ORDER BY ts DESC, run.run_id SKIP $offset LIMIT $limit {columns}""",
+        WITH run, max(ts) AS ts ORDER BY ts DESC, run.run_id SKIP $offset LIMIT $limit
+        RETURN collect({expression}) AS runs""",
         run_ids=run_ids,
         limit=limit,
         offset=offset,
         count=offset + limit,
         **_matching(filters, text, status),
     )
+    return list(row["runs"])
 
 
 def find_run(graph: Graph, run_id: str) -> tuple[RunSummary, RunSetup] | None:
@@ -297,10 +298,10 @@ def find_run(graph: Graph, run_id: str) -> tuple[RunSummary, RunSetup] | None:
 def find_runs(graph: Graph, run_ids: list[str]) -> list[tuple[RunSummary, RunSetup]]:
     rows = graph.read(
         f"""UNWIND $ids AS id MATCH (run:TrainingRun {{run_id: id}})
-        RETURN run {{.command, .config, .seed, .launches}} AS setup, {_SUMMARY}""",
+        RETURN run {{.command, .config, .seed, .launches}} AS setup, {_SUMMARY} AS run""",
         ids=run_ids,
     )
-    return [(run := _run(row), _setup(run, row["setup"])) for row in rows]
+    return [(run := _run(row["run"]), _setup(run, row["setup"])) for row in rows]
 
 
 def _setup(run: RunSummary, stored: Row) -> RunSetup:
@@ -365,8 +366,8 @@ def _diagnosis(record: str) -> Diagnosis:
     return Diagnosis.from_record(json.loads(record))
 
 
-def _run(row: Row) -> RunSummary:
-    facts = dict(zip(_FACTS, row["facts"], strict=True))
+def _run(values: list[Any]) -> RunSummary:
+    facts, latest = dict(zip(_FACTS, values[:-1], strict=True)), values[-1]
     status: Any = facts["status"]
     if status == "running" and facts["alive_ts"] is None:
         status = "untracked"
@@ -383,5 +384,5 @@ def _run(row: Row) -> RunSummary:
         git_sha=facts["git_sha"],
         exit_code=facts["exit_code"] if status == "failed" else 0 if status == "finished" else None,
         signal=facts["signal"] if status == "failed" else None,
-        diagnosis=DiagnosisSummary(*row["latest"]) if row["latest"] else None,
+        diagnosis=DiagnosisSummary(*latest) if latest else None,
     )

@@ -157,6 +157,7 @@ MAX_COMPARED = 100  # the newest incidents, and as many again of the newest that
 # What each thing in common adds to the similarity. They sum to 1.
 SAME_FAULT, SAME_SYMPTOMS, SAME_STACK = 0.35, 0.2, 0.1
 SAME_FACT = {"framework": 0.1, "algorithm": 0.1, "environment": 0.1, "commit": 0.05}
+_INCIDENT_FIELDS = ("run_id", "incident_id", "ts", "fault", "facts", "symptoms", "has_same_stack", "actions")
 
 
 def similar_runs(
@@ -166,23 +167,29 @@ def similar_runs(
     latest_feedback: dict[str, dict[str | None, Feedback]] = defaultdict(dict)
     for event in sorted((event for event in feedback if event.fault in faults), key=lambda event: -event.ts):
         latest_feedback[event.incident_id].setdefault(event.action_id, event)
-    rows = graph.read(
+    # One row of lists: the driver takes several times as long to read a row for each incident, or maps.
+    (read,) = graph.read(
         """CALL {
-            MATCH (d:Diagnosis) WHERE d.fault IN $faults RETURN d ORDER BY d.ts DESC LIMIT $limit
+            UNWIND $faults AS fault
+            CALL { WITH fault MATCH (d:Diagnosis) WHERE d.fault = fault AND d.ts IS NOT NULL
+                RETURN d ORDER BY d.ts DESC LIMIT $limit }
+            RETURN d ORDER BY d.ts DESC LIMIT $limit
             UNION UNWIND $judged AS id MATCH (d:Diagnosis {incident_id: id}) RETURN d
         }
         MATCH (run:TrainingRun)-[:HAS_DIAGNOSIS]->(d)
-        RETURN run.run_id AS run_id, d.incident_id AS incident_id, d.ts AS ts, d.fault AS fault,
-            run {.framework, algorithm: toUpper(run.algo), environment: run.env, commit: run.git_sha} AS facts,
-            COLLECT { MATCH (run)-[:EMITS]->(e)-[:INDICATES]->(s) WHERE e.confidence > 0
-                RETURN DISTINCT s.name } AS symptoms,
-            COLLECT { MATCH (run)-[:EMITS]->()-[:RAISED]->(x) RETURN DISTINCT x.stack_hash } AS stacks,
-            [(d)-[advice:ADVISES]->(action) | [advice.action_id, action.name]] AS actions""",
+        RETURN collect([run.run_id, d.incident_id, d.ts, d.fault,
+            [run.framework, toUpper(run.algo), run.env, run.git_sha],
+            COLLECT { MATCH (run)-[:EMITS]->(e)-[:INDICATES]->(s) WHERE e.confidence > 0 RETURN DISTINCT s.name },
+            size($stacks) > 0 AND EXISTS { (run)-[:EMITS]->()-[:RAISED]->(x) WHERE x.stack_hash IN $stacks },
+            COLLECT { MATCH (d)-[advice:ADVISES]->(action) WHERE d.incident_id IN $judged
+                RETURN [advice.action_id, action.name] }]) AS incidents""",
+        stacks=[symptom.stack_hash for symptom in symptoms if symptom.stack_hash],
         faults=list(faults),
         judged=[diagnosis.incident_id, *list(latest_feedback)[:MAX_COMPARED]],
         limit=MAX_COMPARED,
     )
-    own: Row = next((row["facts"] for row in rows if row["incident_id"] == diagnosis.incident_id), {})
+    rows = [dict(zip(_INCIDENT_FIELDS, values, strict=True)) for values in read["incidents"]]
+    own = next((row["facts"] for row in rows if row["incident_id"] == diagnosis.incident_id), [])
     found = []
     for row in rows:
         by_action = latest_feedback.get(row["incident_id"], {})
@@ -209,13 +216,14 @@ def similar_runs(
     return sorted(found, key=lambda run: (-run.similarity, -run.ts, run.incident_id))
 
 
-def _compare(row: Row, own: Row, symptoms: Sequence[Symptom], run_id: str) -> tuple[float, list[str]]:
+def _compare(row: Row, own: list[str | None], symptoms: Sequence[Symptom], run_id: str) -> tuple[float, list[str]]:
     if row["run_id"] == run_id:
         return 1.0, ["run"]
     ours, theirs = {symptom.name for symptom in symptoms}, set(row["symptoms"])
-    shares = {name: weight for name, weight in SAME_FACT.items() if own.get(name) and own[name] == row["facts"][name]}
+    facts = zip(SAME_FACT.items(), own, row["facts"], strict=False)
+    shares = {name: weight for (name, weight), mine, other in facts if mine and mine == other}
     if common := ours & theirs:
         shares["symptoms"] = SAME_SYMPTOMS * len(common) / len(ours | theirs)
-    if any(symptom.stack_hash in row["stacks"] for symptom in symptoms):
+    if row["has_same_stack"]:
         shares["traceback"] = SAME_STACK
     return SAME_FAULT + sum(shares.values()), list(shares)

@@ -11,7 +11,7 @@ import os
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, lru_cache, lru_cache
+from functools import cache, lru_cache
 from itertools import accumulate
 from typing import Any, Literal, TypeVar, cast
 

@@ -11,7 +11,7 @@ from trainwire.diagnosis.model import Fault, SymptomRule
 MAX_FAULTS = 3
 TITLE, SYMPTOM = 0.6, 0.5  # what a word counts for there; in an id or an alias it counts 1
 
-_SUFFIX = re.compile(r"(?<=\w{3})(?:ations?|ences?|ions?|ures?|ings?|ies|ied|ed|es|(?<!s)s|e|y)$")
+_SUFFIX = re.compile(r"(?<=\w{3})(?:at(?:ions?|e[sd]?|ing)|ences?|ions?|ures?|ings?|ies|ied|ed|es|(?<!s)s|e|y)$")
 _IRREGULAR = {"hung": "hang", "frozen": "freeze", "froze": "freeze", "died": "die", "dies": "die", "blew": "blow"}
 _FILLERS = """a an the my our its it this is are was were be been has have had got gets get keeps keep kept went goes
     go became becomes to of in on at for from with and or but after during while why what does did do just very all too

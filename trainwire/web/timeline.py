@@ -80,7 +80,7 @@ def _symptoms(incident_id: str, symptoms: list[Symptom]) -> Iterator[TimelineEnt
             ts=first.ts,
             kind="symptom",
             title=f"{name}, in {len(others) + 1} streams" if others else name,
-            text=first.evidence[-1].text if first.evidence else "",
+            text=first.statement or (first.evidence[-1].text if first.evidence else ""),
             incident_id=incident_id,
         )
 

@@ -37,7 +37,7 @@ export function diagnosisCard(diagnosis, details = null, feedback = null) {
     where(diagnosis, details),
     id && diagnosis.blamed && h("p.where", h("strong", "Changed"), h("span", prose(diagnosis.blamed), ". ", h("a", { href: links.run(diagnosis.run_id, { view: "compare" }) }, "Compare with the last good run"))),
     stacks,
-    examples(diagnosis),
+    examples(diagnosis, details?.onset?.since),
     shown.length > 0 && !(isInStacks && diagnosis.ranks.length) && [h("h3", top ? "Evidence" : "Worth reading"), quote(shown)],
     details?.traceback.length > 0 && [h("h3", "Traceback"), frameList(details.traceback)],
     top && background({ ...top, actions: top.actions.filter((text) => text !== fix) }),
@@ -76,10 +76,10 @@ function evidence(items, linkOf) {
   ]));
 }
 
-function examples({ examples: items = [], run_id: runId, incident_id: id }) {
+function examples({ examples: items = [], run_id: runId, incident_id: id }, since) {
   const one = ({ step, text, prompt, group, reward, note }) => h("article.example",
     h("p.facts", [step != null && `step ${exact(step)}`, reward != null && `reward ${exact(reward, 5)}`, note && prose(note)].filter(Boolean).map((fact) => h("span", fact)),
-      id && (group || prompt) && h("span", h("a", { href: links.run(runId, { view: "rollouts", step, group, example: [...text].slice(0, 120).join("") }) }, "Open its group"))),
+      id && (group || prompt) && h("span", h("a", { href: links.run(runId, { view: "rollouts", step, group, since, example: [...text].slice(0, 120).join("") }) }, "Open its group"))),
     prompt && h("p.sample.muted", prompt), h("p.sample", text));
   return items.length > 0 && [h("h3", "Examples"), items.map(one)];
 }

@@ -14,7 +14,7 @@ import { stackList } from "./stacks.js";
 import { timeline } from "./timeline.js";
 
 const DIAGNOSIS_DUE_S = 60; // after a run's end
-const LAST_LINES = 10;
+const LAST_LINES = 8;
 const NO_EVIDENCE = { onset: null, lines: [], traceback: [], stacks: [] };
 
 const isFailure = (diagnosis) => ["fault", "unknown"].includes(diagnosis?.status);
@@ -35,7 +35,8 @@ export class Overview {
     const chartProblem = h("");
     fill(body,
       this.#approvals,
-      h(".columns", h(".stack", this.#answer, this.#lastLines), h(".stack", card("Metrics", this.metrics.element, chartProblem), card("Timeline", this.#entries))),
+      h(".columns", h(".stack", this.#answer),
+        h(".stack", card("Metrics", this.metrics.element, chartProblem), this.#lastLines, card("Timeline", this.#entries))),
       card("From evidence to fix", this.graph.element),
       h(".columns", h(".stack", this.#steps), h(".stack", this.#similar, this.#setup)));
     poll(signal, async () => {

@@ -2,6 +2,7 @@
 
 import { get, poll } from "./api.js";
 import { Chart } from "./chart.js";
+import { attemptOf } from "./charts.js";
 import { card, debounced, empty, failure, fill, h, highlighted, pager, prose, whenChanged } from "./dom.js";
 import { counted, exact, links } from "./format.js";
 
@@ -10,6 +11,7 @@ const LONG = 900; // characters, from which a text is folded
 const TONES = ["cause", "action", "symptom", "check", "low", "critical", "setup"];
 
 export function showRollouts(body, run, query, signal) {
+  if (query.has("since")) query.set("attempt", attemptOf(Number(query.get("since")), run.attempts) + 1); // an example's
   const field = (spec, name, label, more) => h(spec, { name, "aria-label": label, placeholder: label, title: label, value: query.get(name), ...more });
   const choice = (name, label, options) => h("select", { name, "aria-label": label }, options.map(([value, text]) => h("option", { value, selected: value === query.get(name) }, text)));
   const goTo = (step) => {
@@ -20,11 +22,12 @@ export function showRollouts(body, run, query, signal) {
     h("button", { type: "button", "aria-label": label, title: label, onclick: () => goTo(found[name]) }, text));
   const form = h("form.toolbar", { onsubmit: (event) => event.preventDefault() },
     field("input.grows", "q", "Search prompts and completions", { type: "search", maxlength: 1000, "data-search": true }),
-    h("span.joined", previous, field("input.short", "step", "Step", { type: "number", placeholder: "Any step" }), next),
-    field("input.short", "group", "Group", { maxlength: 200 }),
-    choice("sort", "Order", [["", "In order"], ["best", "Best first"], ["worst", "Worst first"]]),
+    h("span.joined", h("label", "Step", field("input.short", "step", "Step", { type: "number", placeholder: "any" })), previous, next),
+    h("label", "Group", field("input.short", "group", "Group", { maxlength: 200, placeholder: "any" })),
     choice("function", "Reward", [["", "Total reward"], ...query.getAll("function").map((name) => [name, name])]),
-    field("input.short", "min_reward", "At least", { type: "number", step: "any" }), field("input.short", "max_reward", "At most", { type: "number", step: "any" }),
+    h("label", "from", field("input.short", "min_reward", "Lowest reward", { type: "number", step: "any", placeholder: "any" })),
+    h("label", "to", field("input.short", "max_reward", "Highest reward", { type: "number", step: "any", placeholder: "any" })),
+    choice("sort", "Order", [["", "In order"], ["best", "Best first"], ["worst", "Worst first"]]),
     run.attempts.length > 1 && choice("attempt", "Attempt", [["", "Latest attempt"], ...run.attempts.slice(0, -1).map((_, n) => [String(n + 1), `Attempt ${n + 1}`])]),
     h("label", h("input", { type: "checkbox", name: "errors", value: "true", checked: query.has("errors") }), "Only errors"));
   const chart = new Chart("Mean reward at each step", signal, (x) => x != null && goTo(Math.floor(x)));
@@ -62,7 +65,7 @@ export function showRollouts(body, run, query, signal) {
       found = page;
       if (opensLatest && page.complete && page.total) {
         opensLatest = false;
-        return goTo(page.last_step);
+        return goTo(page.last_step ?? "");
       }
       const select = form.elements.function;
       select.append(...page.functions.filter((name) => ![...select.options].some(({ value }) => value === name)).map((name) => h("option", { value: name }, name)));

@@ -45,7 +45,7 @@ export function valueScale(values, isLog) {
   const [low, high] = [project(min), project(max)];
   const height = (value) => Math.max(-99, Math.min(99, 0.05 + (0.9 * (project(value) - low)) / (high - low))) || 0;
   let found = ticks(min, max, 4);
-  if (found.length < 2) found = ticks(min, max, 6);
+  if (found.length < 3) found = ticks(min, max, 5.5);
   if (isLog && high - low > 1.5) {
     const powers = ticks(min > 0 ? low : knee, Math.log10(Math.max(-min, max)), 4, { isWhole: true }).map((power) => Number(`1e${power}`));
     found = [...powers.map((power) => -power).reverse(), 0, ...powers].filter((value) => value >= min && value <= max);

@@ -28,7 +28,7 @@ export class Chart {
   /** `onPick` gets the x of a click. */
   constructor(name, signal, onPick = null) {
     Object.assign(this, { name, onPick });
-    this.element = h("figure.chart", h("figcaption", h("span.name", { title: name }, name), this.#reset, this.#log, this.#value), this.#canvas, this.#tip);
+    this.element = h("figure.chart", h("figcaption", h("span.name", { title: name }, name.split(/(?<=[/_])/).map((part) => [part, h("wbr")])), this.#reset, this.#log, this.#value), this.#canvas, this.#tip);
     this.#watcher.observe(this.#canvas);
     addEventListener("themechange", () => this.#plot?.redraw(true, true), { signal });
     signal.addEventListener("abort", () => this.destroy());

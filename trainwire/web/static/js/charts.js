@@ -45,11 +45,11 @@ export const keyOf = ({ name, rank }) => (rank ? `${name} (rank ${rank})` : name
 /** Most telling first. Those whose names are in `quoted` lead. */
 export function ordered(series, quoted) {
   const isQuoted = (name) => new RegExp(`(?<![\\w/])${name.replace(/\W/g, "\\$&")}(?![\\w/])`).test(quoted);
-  const weight = ({ name, role, rank }) => {
+  const weight = ({ name, role, rank, values }) => {
     const known = LEADING_ROLES.indexOf(role);
     const usual = known >= 0 ? known + 1 : /^sys\/(rss_bytes|cpu_percent|.*(memory_used|memory_available|util))/.test(name) ? 30 : name.startsWith("sys/") ? 40 : 20;
     const isNamed = isQuoted(name) || isQuoted(role === "reward_term" ? name.split("/")[1] ?? name : name.split("/").at(-1));
-    return (isNamed ? usual / 100 : usual) + (rank ? 100 : 0);
+    return (isNamed ? usual / 100 : usual) + (rank ? 100 : 0) + (name.startsWith("sys/") && values.every((value) => value === values[0]) ? 20 : 0);
   };
   return series.map((each) => [weight(each), each]).sort(([a], [b]) => a - b).map(([, each]) => each);
 }

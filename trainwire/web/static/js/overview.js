@@ -36,7 +36,7 @@ export class Overview {
     fill(body,
       this.#approvals,
       h(".columns", h(".stack", this.#answer),
-        h(".stack", card("Metrics", this.metrics.element, chartProblem), this.#lastLines, card("Timeline", this.#entries))),
+        h(".stack", card("Metrics", this.metrics.element, chartProblem), card("Timeline", this.#entries))),
       card("From evidence to fix", this.graph.element),
       h(".columns", h(".stack", this.#steps), h(".stack", this.#similar, this.#setup)));
     poll(signal, async () => {
@@ -81,6 +81,8 @@ export class Overview {
     fill(this.#answer,
       isEarlier && h("p.notice", "This is not the run's latest state. ", h("a", { href: links.run(this.runId) }, "Show the latest")),
       diagnosis ? diagnosisCard(diagnosis, evidence, this.#feedback) : noDiagnosis(status, evidence));
+    if (isFailure(diagnosis)) this.#entries.parentElement.before(this.#lastLines); // in the shorter column
+    else this.#answer.after(this.#lastLines);
     this.#followPlan(diagnosis);
   });
 

@@ -180,7 +180,7 @@ def _plain(value: Any) -> Any:
         return list(map(_plain, value))
     if type(value) is dict:
         return {key: _plain(each) for key, each in value.items()}
-    return Record({"": value}).data()[""]
+    return Record({"": value}).data()[""]  # type: ignore[no-untyped-call]
 
 
 def unwind(execute: Execute, statement: str, rows: Sequence[Row]) -> list[Row]:

@@ -189,7 +189,7 @@ def similar_runs(
         limit=MAX_COMPARED,
     )
     rows = [dict(zip(_INCIDENT_FIELDS, values, strict=True)) for values in read["incidents"]]
-    own = next((row["facts"] for row in rows if row["incident_id"] == diagnosis.incident_id), [])
+    own: list[str | None] = next((row["facts"] for row in rows if row["incident_id"] == diagnosis.incident_id), [])
     found = []
     for row in rows:
         by_action = latest_feedback.get(row["incident_id"], {})

@@ -49,7 +49,8 @@ export function ordered(series, quoted) {
     const known = LEADING_ROLES.indexOf(role);
     const usual = known >= 0 ? known + 1 : /^sys\/(rss_bytes|cpu_percent|.*(memory_used|memory_available|util))/.test(name) ? 30 : name.startsWith("sys/") ? 40 : 20;
     const isNamed = isQuoted(name) || isQuoted(role === "reward_term" ? name.split("/")[1] ?? name : name.split("/").at(-1));
-    return (isNamed ? usual / 100 : usual) + (rank ? 100 : 0) + (name.startsWith("sys/") && values.every((value) => value === values[0]) ? 20 : 0);
+    const isIdle = (name.startsWith("sys/") || role === "learning_rate") && values.every((value) => value === values[0]);
+    return (isNamed ? usual / 100 : usual) + (rank ? 100 : 0) + (isIdle ? 25 : 0);
   };
   return series.map((each) => [weight(each), each]).sort(([a], [b]) => a - b).map(([, each]) => each);
 }

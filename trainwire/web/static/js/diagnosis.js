@@ -35,7 +35,7 @@ export function diagnosisCard(diagnosis, details = null, feedback = null) {
     summaryLine,
     fix && fixBox(plainFix(fix)),
     where(diagnosis, details),
-    id && diagnosis.blamed && h("p.where", h("strong", "Changed"), h("span", prose(diagnosis.blamed), ". ", h("a", { href: links.run(diagnosis.run_id, { view: "compare" }) }, "Compare with the last good run"))),
+    id && diagnosis.blamed && h("p.where", h("strong", "Next"), h("span", h("a", { href: links.run(diagnosis.run_id, { view: "compare" }) }, "Compare with the last good run"))),
     stacks,
     examples(diagnosis, details?.onset?.since),
     shown.length > 0 && !(isInStacks && diagnosis.ranks.length) && [h("h3", top ? "Evidence" : "Worth reading"), quote(shown)],

@@ -120,7 +120,7 @@ export class Overview {
       const fixes = plan.steps.filter((step) => step.kind === "fix" && step.fault === top);
       const [lead, advice] = [".fix", ".advice"].map((part) => this.#answer.querySelector(`.verdict > ${part}`));
       const first = lead && fixes.find(({ text }) => text === (diagnosis.fix ?? diagnosis.faults[0].actions[0]));
-      if (first) lead.replaceWith(fixBox(fixDetails(first)));
+      if (first?.impact?.change) lead.replaceWith(fixBox(fixDetails(first)));
       if (advice && fixes.length) fill(advice, fixList(fixes.filter((step) => step !== first).map(fixDetails)));
       fill(this.#steps, planCard(plan, advice ? fixes : []));
       fill(this.#similar, top && similarCard(plan));

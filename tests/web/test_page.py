@@ -171,6 +171,10 @@ def test_a_pasted_log_is_diagnosed_and_the_graph_is_searched_and_filtered_by_key
     page.keyboard.press("ControlOrMeta+V")
     expect(page.get_by_role("list", name="Evidence").first).to_contain_text("2OSError")
 
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download report").click()
+    assert "No space left on device" in download.value.path().read_text()
+
     page.keyboard.press("Tab")
     page.keyboard.type("/proximal policy\n")
     results = page.get_by_role("navigation", name="Results")
@@ -369,6 +373,14 @@ def test_from_a_hacked_reward_to_its_completions_whose_html_stays_text(page, api
     expect(completions.locator(".sample").first).to_have_text(best[64]["text"])
     assert page.locator(".shell").locator("img, script, b").count() == 0
     assert page.title() == f"{hacked} · Trainwire"
+
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download report").click()
+    assert download.value.suggested_filename == f"{hacked}.html"
+    page = page.context.new_page()
+    page.set_content(download.value.path().read_text())
+    expect(page.locator("body")).to_contain_text(example["text"])
+    assert page.locator("img, b").count() == 0
 
 
 def test_charts_are_exact_keep_their_zoom_and_never_join_two_attempts(page, api, send):

@@ -413,11 +413,11 @@ def test_charts_are_exact_keep_their_zoom_and_never_join_two_attempts(page, api,
             await Promise.all(["format", "scales"].map((name) => import(`./static/js/${name}.js`)));
         const labels = (values) => valueScale(values, needsLog([values])).labels;
         return [[1235, 1243.4, Math.fround(0.1), 1e-7, 123456789012345].map((x) => exact(x)), exact(0.99999998, 6),
-            tickLabels(ticks(100000, 100399, 4)), tickLabels(ticks(0, 2e6, 4)), labels([0.9996, 0.9998]),
+            tickLabels(ticks(100000, 100399, 4)), tickLabels(ticks(100000, 100020, 2)), labels([0.9996, 0.9998]),
             labels([1, 2, 3, 1e300]), labels([-1, 0, 1, 2, -1e40]), labels([-1.7e308, 1.7e308]), labels([5e40])];
     }""")
     assert found[:2] == [["1,235", "1,243.4", "0.1", "1e-7", "123,456,789,012,345"], "0.99999998"]
-    assert found[2:4] == [["100,000", "100,100", "100,200", "100,300"], ["0", "500k", "1M", "1.5M", "2M"]]
+    assert found[2:4] == [["100k", "100.1k", "100.2k", "100.3k"], ["100,000", "100,010", "100,020"]]
     assert found[5] == ["1", "1e100", "1e200", "1e300"]
     assert all(len(set(labels)) == len(labels) >= 2 for labels in found[4:])
 

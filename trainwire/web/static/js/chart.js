@@ -139,8 +139,8 @@ export class Chart {
     const [pixel, at, { lines, mark }] = [uPlot.pxRatio, (x) => plot.valToPos(x, "x", true), this.#data];
     const isShown = (x) => at(x) >= left - 1 && at(x) <= left + width + 1;
     ctx.save();
-    ctx.fillStyle = colour("bad");
-    for (const { xs, values } of lines) {
+    for (const { xs, values, tone } of lines) {
+      ctx.fillStyle = colour(tone === "faint" ? tone : "bad");
       for (const x of xs.filter((each, i) => values[i] == null && isShown(each))) ctx.fillRect(at(x) - pixel, top + height - 4 * pixel, 2 * pixel, 4 * pixel);
     }
     if (mark && isShown(mark.x)) {

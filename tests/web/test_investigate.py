@@ -52,9 +52,12 @@ def test_a_fault_begins_at_its_step_and_line_though_all_came_at_once(get, sweep)
     assert [(line["line"], line["stream"]) for line in found["lines"]] == [(120, "job"), (121, "job")]
 
 
-def test_a_trend_begins_at_the_step_that_its_summary_names(get, hacked):
-    (diagnosis,) = get("diagnoses", run_id=hacked)
-    assert f"From step {get('evidence', run_id=hacked)['onset']['step']}," in diagnosis["summary"]
+def test_a_trend_begins_at_the_step_that_its_summary_names(get, hacked, eventually):
+    def agree():  # the diagnosis may be revised between the two requests
+        step = get("evidence", run_id=hacked)["onset"]["step"]
+        return f"From step {step}," in get("diagnoses", run_id=hacked)[0]["summary"]
+
+    eventually(agree)
 
 
 def test_rollouts_are_chosen_sorted_and_paged_and_a_resent_one_counts_once(api, get, hacked):

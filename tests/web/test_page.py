@@ -349,13 +349,15 @@ def test_from_a_sweep_s_failures_to_what_changed(page, api, sweep):
 
 
 def test_from_a_hacked_reward_to_its_completions_whose_html_stays_text(page, api, hacked):
-    (diagnosis,) = api.client.get("/v1/diagnoses", params={"run_id": hacked}).json()
-    example = diagnosis["examples"][0]
     open_run(page, api, hacked)
     expect(page.locator(".example").first).to_contain_text(HTML)
-    page.get_by_role("link", name="Open its group").first.click()
+    example = page.locator(".example").first.evaluate("""example => {  // at once: a later revision has other examples
+        example.querySelector("a").click();
+        const [facts, prompt, text] = [...example.children].map((part) => part.textContent);
+        return { step: parseInt(facts.slice("step ".length)), prompt, text };
+    }""")
     completions = page.locator(".completion")
-    expect(page.get_by_role("region", name="Group")).to_contain_text(f"Step {example['step']}group {example['group']}")
+    expect(page.locator(".prompt")).to_have_text(example["prompt"])
     expect(completions).to_have_count(4)
     expect(page.locator(".completion[aria-current] .sample")).to_have_text(example["text"])
 
@@ -379,7 +381,7 @@ def test_from_a_hacked_reward_to_its_completions_whose_html_stays_text(page, api
     assert download.value.suggested_filename == f"{hacked}.html"
     page = page.context.new_page()
     page.set_content(download.value.path().read_text())
-    expect(page.locator("body")).to_contain_text(example["text"])
+    expect(page.locator("body")).to_contain_text(HTML)
     assert page.locator("img, b").count() == 0
 
 

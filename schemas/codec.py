@@ -67,9 +67,9 @@ def encode(event: Event) -> bytes:
 
 
 def leading_run_id(topic: str, data: bytes | None) -> bytes | None:
-    """An event's run, read without the rest of it. None unless its schema is the newest, and begins with that."""
-    schema = versions(topic)[-1]
-    if data and data.startswith(schema.header) and schema.parsed["fields"][0]["name"] == "run_id":
+    """An event's run, read without the rest of it. None unless its schema is one of ours, and begins with that."""
+    schema = next((each for each in versions(topic) if data and data.startswith(each.header)), None)
+    if data and schema and schema.parsed["fields"][0]["name"] == "run_id":
         body = io.BytesIO(data)
         body.seek(len(schema.header))
         with suppress(EOFError, IndexError, MemoryError, OverflowError, ValueError):

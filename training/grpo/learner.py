@@ -1,4 +1,4 @@
-"""The learner for groups of a language model's episodes, wherever they come from. It has no critic.
+"""The learner for groups of a language model's episodes, wherever they come from.
 
 An episode is a `Trajectory` with a step for each reply, and with `token_columns`. Those with one `group_id` are
 compared with each other.
@@ -24,6 +24,7 @@ from transformers.cache_utils import DynamicCache, DynamicLayer
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from trainwire.schemas import Trajectory
+from trainwire.training.grpo import critic
 from trainwire.training.grpo.policy import Completion, LanguagePolicy, log_distribution
 from trainwire.training.language.causal_lm import predict
 from trainwire.training.ppo.recipe import PPOSettings
@@ -79,6 +80,7 @@ class GroupLearner:
     """Trains the policy's tokens by PPO. `advantages(group)` has a value for each step of each episode, in order.
 
     With a `kl_coef`, the reference is the policy as it is given here, so `restore` comes afterwards.
+    With `returns(episode)`, which has the return from each step on, a critic is the baseline in the group's place.
     """
 
     def __init__(
@@ -90,9 +92,11 @@ class GroupLearner:
         seed: int = 0,
         micro_batch: int = 8,
         kl_coef: float = 0.0,
+        returns: Callable[[Trajectory], Sequence[float]] | None = None,
     ) -> None:
         self.policy, self._model = policy, policy.model
         self._advantages, self._micro_batch, self._kl_coef = advantages, micro_batch, kl_coef
+        self._returns, self._critic = returns, critic.ValueHead(self._model) if returns else None
         self._has_adapters = hasattr(self._model, "disable_adapter")
         self._reference = copy.deepcopy(self._model) if kl_coef and not self._has_adapters else self._model
         # Dropout must stay off, or the log-probs are not the actor's. But a block recomputes only while "training".
@@ -102,7 +106,7 @@ class GroupLearner:
         layers = DynamicCache(config=self._model.config).layers
         self._can_share = not self._recomputed and all(type(layer) is DynamicLayer for layer in layers)
         self._updater = PPOUpdater(
-            self._model.parameters(),
+            [*self._model.parameters(), *(self._critic.parameters() if self._critic else ())],
             self.score,
             settings,
             seed=seed,
@@ -137,6 +141,10 @@ class GroupLearner:
             return {"rollout/replies_trained": 0.0}
         order = rows["mask"].int().argmax(1).argsort(stable=True)  # by the prompt's length: little padding
         rows = {name: column[order] for name, column in rows.items()}
+        if self._critic:
+            with torch.no_grad():
+                values = torch.cat([self.score(part).values for part in self._parts(rows)])
+            rows |= {"returns": rows["advantages"], "advantages": rows["advantages"] - values}
         if self._kl_coef:
             rows["reference_log_probs"] = self._reference_log_probs(rows)
         else:
@@ -144,10 +152,12 @@ class GroupLearner:
         return self._updater.update(rows, progress) | {"rollout/replies_trained": len(order)}
 
     def rows(self, batch: Sequence[Trajectory]) -> dict[str, Tensor]:
-        """A row [T] for each reply. Without a KL term, a group with no advantages is left out."""
+        """A row [T] for each reply. Without a KL term or a critic, a group with no advantages is left out."""
         columns: dict[str, list[Tensor]] = defaultdict(list)
         for group in groups_of(batch):
-            if not (any(advantages := self._advantages(group)) or self._kl_coef):
+            if self._returns:  # `update` subtracts the critic's values
+                advantages: Sequence[float] = [value for episode in group for value in self._returns(episode)]
+            elif not (any(advantages := self._advantages(group)) or self._kl_coef):
                 continue
             turns = [turn for episode in group for turn in _turns(episode)]
             for (ids, mask, log_probs), advantage in zip(turns, advantages, strict=True):
@@ -164,20 +174,29 @@ class GroupLearner:
         return {name: pad_sequence(values, batch_first=True).to(self._model.device) for name, values in columns.items()}
 
     def score(self, rows: Mapping[str, Tensor]) -> PolicyScores:
-        distribution = self._distribution(self._model, rows)
+        with self._critic.reading() if self._critic else nullcontext([]) as states:
+            distribution = self._distribution(self._model, rows)
+        mask, values = rows["mask"], None
+        if self._critic:
+            columns = mask.any(0)
+            values = self._critic(states[-1][mask[:, columns]])
+            values = torch.zeros_like(rows["log_probs"]).masked_scatter(mask, values)
         with torch.set_grad_enabled(torch.is_grad_enabled() and self._updater.settings.entropy_coef > 0):
             entropy = -(distribution.exp() * distribution).sum(1)
-        spread = torch.zeros_like(rows["log_probs"]).masked_scatter(rows["mask"], entropy)
-        return PolicyScores(_of_chosen(distribution, rows), spread)
+        spread = torch.zeros_like(rows["log_probs"]).masked_scatter(mask, entropy)
+        return PolicyScores(_of_chosen(distribution, rows), spread, values)
 
     def weights(self) -> dict[str, Tensor]:
-        return {name: weight.detach() for name, weight in self._model.named_parameters() if weight.requires_grad}
+        own = {name: weight.detach() for name, weight in self._model.named_parameters() if weight.requires_grad}
+        return own | (self._critic.state_dict(prefix=critic.PREFIX) if self._critic else {})
 
     def state(self) -> dict[str, Any]:
         return self._updater.state_dict()
 
     def restore(self, weights: Mapping[str, Tensor], state: Any) -> None:
         self._model.load_state_dict(weights, strict=False)
+        if self._critic:
+            self._critic.load_state_dict({name: weights[critic.PREFIX + name] for name in self._critic.state_dict()})
         self._updater.load_state_dict(state)
 
     def _distribution(self, model: Any, rows: Mapping[str, Tensor]) -> Tensor:
@@ -200,12 +219,13 @@ class GroupLearner:
         return log_distribution(output.logits[mask[:, columns]], self.policy.sampling.temperature)
 
     def _reference_log_probs(self, rows: Mapping[str, Tensor]) -> Tensor:
-        found = []
+        parts = self._parts(rows)
         with torch.no_grad(), self._model.disable_adapter() if self._has_adapters else nullcontext():
-            for start in range(0, len(rows["ids"]), self._micro_batch):
-                part = {name: column[start : start + self._micro_batch] for name, column in rows.items()}
-                found.append(_of_chosen(self._distribution(self._reference, part), part))
-        return torch.cat(found)
+            return torch.cat([_of_chosen(self._distribution(self._reference, part), part) for part in parts])
+
+    def _parts(self, rows: Mapping[str, Tensor]) -> Iterator[dict[str, Tensor]]:
+        for start in range(0, len(rows["ids"]), self._micro_batch):
+            yield {name: column[start : start + self._micro_batch] for name, column in rows.items()}
 
     @contextmanager
     def _recomputing(self) -> Iterator[None]:

@@ -113,6 +113,7 @@ class GRPOSettings(LearnerSettings, _TaskSettings):
         flat, batch = flatten(self) | {"fingerprint": fingerprint(training)}, self.prompts * self.group
         fixed = {name: flat[name] for name in ("model", "lora_rank", "seed", "prompts", "group")}
         return RolloutPlan(
+            is_threaded=True,
             recipe="grpo",
             settings=flat,
             rollouts=self.updates * batch,

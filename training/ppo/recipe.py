@@ -52,6 +52,7 @@ class RolloutPlan:
     steps_per_rollout: int = 1  # these two only scale the step that metrics are reported at
     rollouts_per_step: int = 1
     fixed: Mapping[str, Any] = field(default_factory=dict)  # JSON that must be the same when a run resumes
+    is_threaded: bool = False  # local actors share all the cores, as a large model needs; otherwise each has one
 
 
 class Actor(Protocol):

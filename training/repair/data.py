@@ -71,6 +71,7 @@ class RowParser:
     def example(self, mounts: Mapping[str, Path]) -> CGMExample:
         name = self._text("id", "task_id") or self._digest
         identity: dict[str, Any] = {"id": name, "digest": self._digest, "place": self._place}
+        identity["split_group"] = self._text("split_group")
         if "buggy_solution" in self._fields:
             return self._humaneval(identity)
         task = self._task(mounts)
@@ -295,10 +296,28 @@ def load_examples(settings: RepairSettings) -> tuple[list[CGMExample], list[CGME
 
 
 def split(examples: Sequence[CGMExample], held_out: float) -> tuple[list[CGMExample], list[CGMExample]]:
-    """By a hash of the id, so that every seed, agent and order of rows is evaluated on the same share."""
-    ids = sorted({example.id for example in examples}, key=lambda each: _rank("held out", each))
-    held = set(ids[: int(len(ids) * held_out)])
-    return [each for each in examples if each.id not in held], [each for each in examples if each.id in held]
+    """By a hash of the group or id, so that every seed, agent and order of rows is evaluated on the same share."""
+    held = _share((each.split_group or each.id for each in examples), held_out, "held out")
+    parts: tuple[list[CGMExample], list[CGMExample]] = [], []
+    for example in examples:
+        parts[(example.split_group or example.id) in held].append(example)
+    return parts
+
+
+def divide(training: Sequence[CGMExample], ppo_share: float) -> tuple[list[CGMExample], list[CGMExample]]:
+    """The rows for SFT, and the tasks for PPO. With a share of 0, both have all.
+
+    A model that has been taught a task's fix passes it in every attempt, and that teaches PPO nothing.
+    """
+    tasks = [each for each in training if each.task]
+    if not (kept := _share((each.id for each in tasks if each.answer), ppo_share, "ppo")):
+        return list(training), tasks
+    return [each for each in training if each.id not in kept], [t for t in tasks if t.id in kept or not t.answer]
+
+
+def _share(names: Iterable[str], share: float, purpose: str) -> set[str]:
+    ranked = sorted(set(names), key=lambda name: _rank(purpose, name))
+    return set(ranked[: int(len(ranked) * share)])
 
 
 def fingerprint(examples: Sequence[CGMExample]) -> str:

@@ -1,9 +1,10 @@
-"""Runs episodes in parallel, so that their turns share each forward pass of the model."""
+"""Runs episodes in parallel, so that their turns share each forward pass of the models, and their tests the cores."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,6 +15,7 @@ from trainwire.training.repair.patches import BadPatch, Patch
 from trainwire.training.repair.planner import PlannerAgent, PlannerEnv, demonstration
 from trainwire.training.repair.prompts import CGMExample, Prompt
 from trainwire.training.repair.recipe import EpisodeSettings
+from trainwire.training.repair.sandbox import PARALLEL_RUNS
 from trainwire.training.repair.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -58,7 +60,7 @@ class EpisodeRunner:
         self.rules, self._model_path = rules, model_path
         self.agent: RepairAgent = PlannerAgent() if rules.agent == "planner" else CGMAgent(rules)
         self._workspaces: dict[int, Workspace] = {}
-        self._written: dict[str, Patch | str] = {}
+        self._written: dict[str, Patch | BadPatch] = {}
         self._lock = threading.Lock()  # rLLM steps environments on many threads
 
     def workspace(self, example: CGMExample) -> Workspace:
@@ -82,7 +84,7 @@ class EpisodeRunner:
         workspace = self.workspace(example)
         if self.rules.agent == "planner":
             return list(demonstration(workspace, self.rules))
-        return [(self.agent.prompt(workspace.model_input()), known_fix(workspace).text())]
+        return [(self.agent.prompt(workspace.input_for(fix := known_fix(workspace))), fix.text())]
 
     def play(
         self, policy: HuggingFaceChatClient, examples: Sequence[CGMExample], seed: int, **sampling: Any
@@ -93,12 +95,15 @@ class EpisodeRunner:
         while live:
             prompts = [self.agent.prompt(episode.observation) for episode in live]
             completions = policy.replies(prompts, seed + len(live[0].turns), **sampling)
-            for episode, prompt, completion in zip(live, prompts, completions, strict=True):
-                reply = policy.encoder.decode(completion.ids)
-                decision = self.agent.decide(episode.observation, reply if completion.finished else None)
-                outcome = episode.env.step(decision)
-                episode.observation = outcome.observation
-                episode.turns.append(EpisodeTurn(prompt, reply, completion, decision, outcome))
+            replies = [policy.encoder.decode(completion.ids) for completion in completions]
+            decisions = [
+                self.agent.decide(episode.observation, reply if completion.finished else None)
+                for episode, reply, completion in zip(live, replies, completions, strict=True)
+            ]
+            turns = zip(prompts, replies, completions, decisions, self._step(live, decisions), strict=True)
+            for episode, turn in zip(live, turns, strict=True):
+                episode.turns.append(EpisodeTurn(*turn))
+                episode.observation = episode.turns[-1].outcome.observation
             live = [episode for episode in live if not episode.turns[-1].outcome.done]
         return episodes
 
@@ -111,19 +116,28 @@ class EpisodeRunner:
 
         return CodeFuseCGMGenerator(rules.patch_model or self._model_path, rules.sampling, rules.prompts, rules.devices)
 
+    def _step(self, episodes: Sequence[Episode], decisions: Sequence[AgentDecision]) -> list[StepResult]:
+        pairs = [(episode.env, decision) for episode, decision in zip(episodes, decisions, strict=True)]
+        asked = (env.patch_request(decision.action) for env, decision in pairs if isinstance(env, PlannerEnv))
+        self._write_all(list(filter(None, asked)))
+        with ThreadPoolExecutor(PARALLEL_RUNS) as pool:
+            return list(pool.map(lambda pair: pair[0].step(pair[1]), pairs))
+
     def _write(self, example: CGMExample) -> Patch:
-        """The patch model is frozen and greedy, so its answers are cached by prompt."""
-        question = self.rules.prompts.prompt(example).body
-        with self._lock:
-            if (answer := self._written.get(question)) is None:
-                try:
-                    answer = self.patcher.generate(example)
-                except BadPatch as error:
-                    answer = str(error)
-                _cache(self._written, question, answer, PATCH_CACHE_SIZE)
-        if isinstance(answer, str):
-            raise BadPatch(answer)
+        (answer,) = self._write_all([example])
+        if isinstance(answer, BadPatch):
+            raise BadPatch(str(answer))
         return answer
+
+    def _write_all(self, examples: Sequence[CGMExample]) -> list[Patch | BadPatch]:
+        """The patch model is frozen and greedy, so its answers are cached by prompt."""
+        questions = [self.rules.prompts.prompt(example).body for example in examples]
+        with self._lock:
+            found = {question: self._written[question] for question in questions if question in self._written}
+            if new := {q: example for q, example in zip(questions, examples, strict=True) if q not in found}:
+                for question, answer in zip(new, self.patcher.generate_all(list(new.values())), strict=True):
+                    found[question] = _cache(self._written, question, answer, PATCH_CACHE_SIZE)
+        return [found[question] for question in questions]
 
 
 def _cache(cache: dict[Any, T], key: object, value: T, limit: int) -> T:

@@ -16,7 +16,7 @@ from trainwire.training.grpo.policy import Completion, LanguagePolicy, end_of_tu
 from trainwire.training.grpo.recipe import SamplingSettings
 from trainwire.training.language.causal_lm import ModelSettings, load_tokenizer
 from trainwire.training.language.examples import TokenSequence
-from trainwire.training.repair.patches import BadPatch, Patch
+from trainwire.training.repair.patches import BadPatch, Patch, patch_or_error
 from trainwire.training.repair.prompts import CGMExample, Prompt, PromptSettings
 from trainwire.training.repair.sandbox import SandboxLimits
 from trainwire.training.repair.workspace import prepare_example
@@ -161,6 +161,14 @@ class CodeFuseCGMGenerator:
         limit = min(filter(None, (max_tokens, self._client.sampling.max_new_tokens)))
         example = prepare_example(example, self._limits, self._prompts)
         (reply,) = self._client.replies([example], temperature=temperature, max_new_tokens=limit)
+        return self._patch(reply)
+
+    def generate_all(self, examples: Sequence[CGMExample]) -> list[Patch | BadPatch]:
+        """In batches, with the likeliest tokens."""
+        prepared = [prepare_example(example, self._limits, self._prompts) for example in examples]
+        return [patch_or_error(self._patch, reply) for reply in self._client.replies(prepared, temperature=0.0)]
+
+    def _patch(self, reply: Completion) -> Patch:
         if not reply.finished:
-            raise BadPatch(f"the reply did not end within {limit} tokens")
+            raise BadPatch(f"the reply did not end within {len(reply.ids)} tokens")
         return Patch.parse(self._client.encoder.decode(reply.ids))

@@ -7,13 +7,14 @@ import ipaddress
 import json
 import os
 import threading
+from collections.abc import Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Protocol
 
 from trainwire.common.http import HttpStatusError, request_json
 from trainwire.errors import TrainwireError
 from trainwire.training.repair.data import RowParser
-from trainwire.training.repair.patches import BadPatch, Patch
+from trainwire.training.repair.patches import BadPatch, Patch, patch_or_error
 from trainwire.training.repair.prompts import CGMExample, PromptSettings
 from trainwire.training.repair.sandbox import SandboxLimits
 from trainwire.training.repair.workspace import prepare_example
@@ -28,6 +29,9 @@ class Patcher(Protocol):
 
     def generate(self, example: CGMExample, temperature: float = 0.0, max_tokens: int | None = None) -> Patch:
         """Raises BadPatch for a malformed patch, and another TrainwireError for any other failure."""
+
+    def generate_all(self, examples: Sequence[CGMExample]) -> list[Patch | BadPatch]:
+        """With the likeliest tokens."""
 
 
 class CodeFuseCGMClient:
@@ -56,6 +60,9 @@ class CodeFuseCGMClient:
             if error.status == NO_PATCH:
                 raise BadPatch(str(error)) from error
             raise
+
+    def generate_all(self, examples: Sequence[CGMExample]) -> list[Patch | BadPatch]:
+        return [patch_or_error(self.generate, example) for example in examples]
 
     def _request(self, example: CGMExample) -> dict[str, Any]:
         title, _, body = example.issue.partition("\n")

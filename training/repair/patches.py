@@ -7,7 +7,7 @@ import io
 import json
 import re
 import tokenize
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from itertools import pairwise
 from pathlib import PurePosixPath
@@ -105,6 +105,13 @@ class Patch:
             names = (f"{side}/{path}".encode(errors="surrogateescape") + b"\t" * (" " in path) for side in "ab")
             lines += difflib.diff_bytes(difflib.unified_diff, next(sides), next(sides), next(names), next(names))
         return b"".join(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines)
+
+
+def patch_or_error(make: Callable[..., Patch], *arguments: Any) -> Patch | BadPatch:
+    try:
+        return make(*arguments)
+    except BadPatch as error:
+        return BadPatch(str(error))  # with no traceback, which would keep its frames in a cache
 
 
 def inner_path(path: object) -> str:

@@ -39,10 +39,11 @@ class ExploreAction:
 
 @dataclass(frozen=True)
 class MemoryAction:
-    """Add nodes to the planner's memory, or delete them."""
+    """Add nodes and a note to the planner's memory, or delete nodes."""
 
     intent: str  # commit or delete
     names: tuple[str, ...]  # none: what was found last
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,8 @@ def parse_action(reply: str) -> PlannerAction:
             return ExploreAction(op, names, _number(fields, "hop", 1, 0, 2), _number(fields, "limit", 10, 1, 100))
         case "memory":
             names = tuple(name for name in _names(fields, "selector", "nodes") if name != "latest")
-            return MemoryAction(_choice(fields, "intent", ("commit", "delete"), "commit"), names)
+            intent = _choice(fields, "intent", ("commit", "delete"), "commit")
+            return MemoryAction(intent, names, " ".join(_names(fields, "note")))
         case "repair":
             return _repair(fields)
         case kind:
@@ -149,6 +151,7 @@ class PlannerObservation:
     steps_left: int
     found: tuple[CodeNode, ...] = ()
     memory: tuple[CodeNode, ...] = ()
+    notes: tuple[str, ...] = ()
     code: str = ""
     history: tuple[str, ...] = ()  # a line for each action so far
     tried: bool = False  # to repair
@@ -166,7 +169,7 @@ class PlannerAgent:
             "Plan": observation.example.plan,
             "Snippets": observation.code,
             "Found": "\n".join(node.label for node in observation.found),
-            "Memory": "\n".join(node.label for node in observation.memory),
+            "Memory": "\n".join([*(node.label for node in observation.memory), *observation.notes]),
             "Done": "\n".join([*observation.history, f"Steps left: {observation.steps_left}"]),
         }
         return Prompt(PLANNER_SYSTEM_PROMPT, sections)
@@ -190,10 +193,20 @@ class PlannerEnv:
 
     def reset(self) -> PlannerObservation:
         self.patch = None
-        self._view = PlannerObservation(
-            self._workspace.example, self._workspace.unpatched.output, self._rules.max_steps
-        )
+        failure = self._rules.prompts.failure(self._workspace.failure)
+        self._view = PlannerObservation(self._workspace.example, failure, self._rules.max_steps)
         return self._view
+
+    def patch_request(self, action: PlannerAction) -> CGMExample | None:
+        """What the patch model would be shown for this action, if it would be asked."""
+        if not isinstance(action, RepairAction) or action.patch:
+            return None
+        workspace, is_aimed = self._workspace, bool(action.names or action.places)
+        nodes = self._nodes(action.names) if is_aimed else list(self._view.memory or self._view.found)
+        nodes = [node for node in nodes if node.path in workspace.editable]
+        spans = [workspace.lines(*place) for place in action.places if place[0] in workspace.editable]
+        spans = [span for span in spans if span.lines]
+        return workspace.model_input(nodes, spans, action.plan) if nodes or spans or not is_aimed else None
 
     def step(self, decision: AgentDecision) -> StepResult:
         action, said = decision.action, "noop"
@@ -235,20 +248,17 @@ class PlannerEnv:
     def _remember(self, action: MemoryAction) -> str:
         chosen, held = self._nodes(action.names) if action.names else self._view.found, self._view.memory
         kept = dict.fromkeys([*held, *chosen]) if action.intent == "commit" else [n for n in held if n not in chosen]
-        self._view = replace(self._view, memory=tuple(kept))
+        notes = (*self._view.notes, *filter(None, [action.note]))
+        self._view = replace(self._view, memory=tuple(kept), notes=notes)
         return f"{len(kept)} kept"
 
     def _repair(self, action: RepairAction) -> str:
         workspace, view = self._workspace, replace(self._view, tried=True)
         self._view = view
-        nodes = self._nodes(action.names) if action.names or action.places else list(view.memory or view.found)
-        nodes = [node for node in nodes if node.path in workspace.editable]
-        spans = [workspace.lines(*place) for place in action.places if place[0] in workspace.editable]
-        spans = [span for span in spans if span.lines]
-        if (action.names or action.places) and not (nodes or spans or action.patch):
-            return "No target is code that may be edited."
+        request = self.patch_request(action)
         try:
-            patch = action.patch or self._write(workspace.model_input(nodes, spans, action.plan))
+            if not (patch := action.patch or (request and self._write(request))):
+                return "No target is code that may be edited."
             if not action.apply:
                 self._view = replace(view, code=patch.text())
                 return "Proposed, and not applied."
@@ -256,17 +266,17 @@ class PlannerEnv:
         except BadPatch:
             return "The patch could not be applied."
         self.patch = patch
-        self._view = replace(
-            view, code=patch.text(), failure=result.output * (not result.passed), passing=result.passed
-        )
+        failure = "" if result.passed else self._rules.prompts.failure(result.output)
+        self._view = replace(view, code=patch.text(), failure=failure, passing=result.passed)
         return "The tests pass." if result.passed else "The tests fail."
 
 
 def demonstration(workspace: Workspace, rules: EpisodeSettings) -> Iterator[tuple[Prompt, str]]:
-    """An episode to imitate, from a known fix: look at the first suspect, repair where the fix is, and submit."""
+    """An episode to imitate, from a known fix: find and read the code, note what is wrong, plan, repair, submit."""
     fix, agent = known_fix(workspace), PlannerAgent()
-    places = (workspace.graph.at(edit.path, min(edit.start, max(edit.end, 1))) for edit in fix.edits)
-    targets = list(dict.fromkeys(node for node in places if node))
+    lines = [(edit.path, min(edit.start, max(edit.end, 1))) for edit in fix.edits]
+    places = [(node, line) for path, line in lines if (node := workspace.graph.at(path, line))]
+    targets = list(dict.fromkeys(node for node, _ in places))
     env = PlannerEnv(workspace, rules, lambda example: fix)
     view = env.reset()
     # The first suspect is named in the prompt, or reached from what is. The fix's place may be neither.
@@ -275,9 +285,13 @@ def demonstration(workspace: Workspace, rules: EpisodeSettings) -> Iterator[tupl
     if set(targets) - {seen}:
         replies.append(format_action(type="explore", op="expand", hop=1))
     replies += [
-        format_action(type="repair", plan_targets=[node.label for node in targets]),
+        format_action(type="explore", op="read", nodes=[node.label for node in targets]),
+        format_action(type="memory", note=" ".join(f"Line {line} of {node.name} is wrong." for node, line in places)),
+        format_action(type="repair", plan=[f"Change line {line} of {node.name}." for node, line in places]),
         format_action(type="submit"),
     ]
+    if len(replies) > rules.max_steps:  # with no room to read, the repair names its own targets
+        replies[-4:-1] = [format_action(type="repair", plan_targets=[node.label for node in targets])]
     for reply in replies[-rules.max_steps :]:
         yield agent.prompt(view), reply
         view = env.step(agent.decide(view, reply)).observation

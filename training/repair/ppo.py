@@ -1,6 +1,6 @@
 """The PPO actor and learner for repair. A rollout is one attempt, and consecutive rollouts are a group on one task.
 
-There is no critic: an attempt's baseline is the mean of its group.
+An attempt's baseline is the mean of its group, or with `critic` a value head's estimate.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from trainwire.schemas import Trajectory, TrajectoryStep
 from trainwire.training.grpo.learner import GroupLearner, token_columns
 from trainwire.training.language.causal_lm import ModelSettings
 from trainwire.training.ppo.recipe import RolloutPlan, task_index
-from trainwire.training.repair.data import fingerprint, load_examples
+from trainwire.training.repair.data import divide, fingerprint, load_examples
 from trainwire.training.repair.episodes import Episode, EpisodeRunner
 from trainwire.training.repair.inference import HuggingFaceChatClient
 from trainwire.training.repair.prompts import CGMExample
@@ -47,7 +47,10 @@ def plan(settings: RepairSettings, policy: str, training: Sequence[CGMExample], 
     """`policy` is the model that PPO starts from, which after SFT is not `model_path`."""
     flat, batch = flatten(settings) | {"policy": policy, "data": fingerprint(training)}, settings.tasks * settings.group
     fixed = {name: flat[name] for name in (*_FIXED, "model_path", "data")}
-    return RolloutPlan(recipe="repair", settings=flat, rollouts=updates * batch, batch=batch, fixed=fixed)
+    fixed |= {name: flat[name] or None for name in ("critic", "ppo_share")}  # None is also what 0.1 stored
+    return RolloutPlan(
+        recipe="repair", settings=flat, rollouts=updates * batch, batch=batch, fixed=fixed, is_threaded=True
+    )
 
 
 class RepairActor:
@@ -58,7 +61,7 @@ class RepairActor:
         training = load_examples(settings)[0]
         if fingerprint(training) != config["data"]:
             raise TrainwireError(f"{settings.dataset} does not hold the rows that the learner read there")
-        self._tasks = [example for example in training if example.task]
+        self._tasks = divide(training, settings.ppo_share)[1]
         self._runner, self._policy = (
             EpisodeRunner(settings.rules, settings.model_path),
             load_policy(settings, config["policy"]),
@@ -96,7 +99,8 @@ class RepairLearner(GroupLearner):
     """Its advantages are not scaled, so a penalty stays small beside a fix, even in a batch that has none."""
 
     def __init__(self, settings: RepairSettings, policy: HuggingFaceChatClient) -> None:
-        super().__init__(policy, settings.ppo(), _advantages, seed=settings.seed, micro_batch=settings.micro_batch)
+        options: dict[str, Any] = {"seed": settings.seed, "micro_batch": settings.micro_batch}
+        super().__init__(policy, settings.ppo(), _advantages, returns=_returns if settings.critic else None, **options)
 
     def check(self, rollout: Trajectory) -> None:
         super().check(rollout)
@@ -121,6 +125,13 @@ def _passed_unaided(rollout: Trajectory) -> bool:
 
 def _return(rollout: Trajectory) -> float:
     return math.fsum(step.reward for step in rollout.steps)
+
+
+def _returns(rollout: Trajectory) -> list[float]:
+    """From each turn to the end. A pass that the fallback rule had a part in earns nothing."""
+    rewards = [step.reward for step in rollout.steps]
+    rewards[-1] -= bool(rollout.metadata.get("passed")) and not _passed_unaided(rollout)
+    return [math.fsum(rewards[turn:]) for turn in range(len(rewards))]
 
 
 def _advantages(group: Sequence[Trajectory]) -> list[float]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ from trainwire.training.settings import setting
 
 INSTRUCTION = "Fix the bug."
 PATCH_SYSTEM_PROMPT = "Fix the bug. For each edit write `@@ path:start-end`, then the lines that replace those."
+_FAILURE_DETAIL = re.compile(r"^(?:_+ .* _+|\s*[~^]+)\n|^(E .*\nE .*\n)(?:E\b.*\n)+", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class CGMExample:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     task: RepairTask | None = None
     id: str = ""
+    split_group: str = ""  # rows that share one are all held out, or none
     digest: str = ""  # of its row
     place: str = "an example"  # its file and row, for errors
     is_prepared: bool = False  # a workspace has added the tests' failure and the suspect code
@@ -134,6 +137,7 @@ class PromptSettings:
     """The limits on a prompt, and its construction from an example."""
 
     max_length: int = setting(8192, "tokens in a prompt and its reply; the model's own limit also holds", minimum=16)
+    max_failure_lines: int = setting(200, "lines of what the tests print", minimum=1)
     graph: GraphLinearizer = field(default_factory=GraphLinearizer)
     snippets: SnippetFormatter = field(default_factory=SnippetFormatter)
 
@@ -142,10 +146,16 @@ class PromptSettings:
             example.graph or CodeGraph((), ()), f"{example.issue}\n{example.prompt}\n{example.plan}"
         )
 
+    def failure(self, printed: str) -> str:
+        """Its end. One that is too long first loses pytest's rulers, and each error's lines after the second."""
+        if printed.count("\n") >= self.max_failure_lines:
+            printed = _FAILURE_DETAIL.sub(lambda found: found[1] or "", printed + "\n").rstrip("\n")
+        return "\n".join(printed.split("\n")[-self.max_failure_lines :])
+
     def prompt(self, example: CGMExample) -> Prompt:
         sections = {
             "Issue": example.issue,
-            "Failure": example.failure,
+            "Failure": self.failure(example.failure),
             "Instruction": example.prompt,
             "Plan": example.plan,
             "Subgraph": self.graph.linearize(self.subgraph(example), self.snippets.fitted(example.snippets)),

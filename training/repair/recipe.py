@@ -44,6 +44,8 @@ class RepairSettings:
     registry: str | None = setting(None, "a YAML file of datasets (default: TRAINWIRE_HOME/datasets.yaml)")
     shard: str | None = setting(None, "use only the part K/N of the dataset, with K from 0")
     held_out: float = setting(0.2, "the share of the dataset that is kept for evaluation", minimum=0, maximum=0.99)
+    ppo_share: float = setting(0.5, "the share of the known fixes that SFT leaves to PPO", minimum=0, maximum=0.99)
+    critic: bool = setting(False, "train a value head as PPO's baseline, in place of the group's mean")
     lora_rank: int = setting(8, "train LoRA adapters of this rank; 0 trains every weight", minimum=0)
     gradient_checkpointing: bool = setting(False, "recompute activations, to save memory")
     seed: int = setting(0, "for the order of tasks, new weights and sampling", minimum=0, maximum=2**32 - 1)

@@ -31,6 +31,7 @@ PROTECTIONS = frozenset({"files", "network", "processes"})
 MAX_OUTPUT_BYTES = 1 << 20
 KEPT_OUTPUT = 2000  # characters, from its end
 MAX_COPY_BYTES = 1 << 30
+PARALLEL_RUNS = min(8, os.cpu_count() or 1)
 WALL_CLOCK_FACTOR = 3  # wall-clock seconds for each second of CPU, as the machine may be busy
 
 Status = Literal["passed", "failed", "exited", "timeout", "flooded", "tampered"]
@@ -41,7 +42,9 @@ _WHY = {
     "tampered": "A test file was changed while the tests ran.",
 }
 # What differs between two runs of the same code, or is only decoration.
-_NOISE = re.compile(r" at 0x[0-9a-f]+|^.* in \d+\.\d+s.*\n?|^[=!]{3,}.*\n|^[.FEsx]+ +\[ *\d+%\]\n", re.MULTILINE)
+_NOISE = re.compile(
+    r" at 0x[0-9a-f]+|^.* in \d+\.\d+s.*\n?|^[=!]{3,}.*\n|^[.FEsx]+ +\[ *\d+%\]\n|^[.sx]*F\n", re.MULTILINE
+)
 
 _log = logging.getLogger(__name__)
 

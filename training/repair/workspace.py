@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import random
 import re
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +17,7 @@ from trainwire.training.repair.patches import Edit, Patch
 from trainwire.training.repair.prompts import CGMExample, PromptSettings, Snippet
 from trainwire.training.repair.sandbox import SandboxLimits, SandboxResult, run_tests
 
-_TEST = re.compile(r"(^|/)(tests?/|test_[^/]*\.py$|[^/]*_test\.py$|tests?\.py$|conftest\.py$)")
+TEST_PATH = re.compile(r"(^|/)(tests?/|test_[^/]*\.py$|[^/]*_test\.py$|tests?\.py$|conftest\.py$)")
 _FRAME = re.compile(r"^(?:E +File \")?(?:\./)?(\S[^:\"\n]*\.py)(?::|\", line )(\d+)", re.MULTILINE)
 _CODE = ("function", "class", "attribute")
 CALL_DEPTH = 6
@@ -38,11 +40,12 @@ class Workspace:
         named = {test.partition("::")[0] for test in self._tests}
         mounted = tuple(f"{place}/" for place in self._task.mounts)
         python = [path for path in self._sources if path.endswith(".py") and not f"{path}/".startswith(mounted)]
-        self._guarded = {path for path in python if path in named or _TEST.search(path)}
+        self._guarded = {path for path in python if path in named or TEST_PATH.search(path)}
         self.editable = {path: self._sources[path] for path in python if path not in self._guarded}
         if not self.editable:
             raise TrainwireError(f"{example.place}: the repository has no Python file to edit, apart from tests")
         self._results: dict[tuple[Edit, ...], SandboxResult] = {}
+        self._running: dict[tuple[Edit, ...], threading.Lock] = {}
 
     @cached_property
     def graph(self) -> CodeGraph:
@@ -55,18 +58,24 @@ class Workspace:
             _log.warning("%s: the tests pass with no patch, so no patch gets a reward", self.example.place)
         return result
 
+    @property
+    def failure(self) -> str:
+        return self.example.failure or self.unpatched.output
+
     def test_patch(self, patch: Patch) -> SandboxResult:
-        """Raises BadPatch if it cannot be applied. The same edits are run once."""
-        if patch.edits not in self._results:
-            changed = patch.apply(self.editable)
-            if self.unpatched.passed:
-                return SandboxResult("failed", "The tests pass with no patch, so they show nothing about this one.")
-            self._results[patch.edits] = run_tests(self._task, changed, self._guarded, self._limits)
+        """Raises BadPatch if it cannot be applied. The same edits are run once, from however many threads."""
+        with self._running.setdefault(patch.edits, threading.Lock()):
+            if patch.edits not in self._results:
+                result = run_tests(self._task, patch.apply(self.editable), self._guarded, self._limits)
+                if result.passed and self.unpatched.passed:
+                    why = "The tests pass with no patch, so they show nothing about this one."
+                    result = SandboxResult("failed", why)
+                self._results[patch.edits] = result
         return self._results[patch.edits]
 
     @cached_property
     def suspects(self) -> list[CodeNode]:
-        """Editable code, likeliest first: in the traceback, then named by the issue, then reached from the test."""
+        """Editable code, likeliest first: given as `path::name`, in the traceback, named, and reached from the test."""
         graph = self.graph
         in_traceback = [node for path, line in reversed(self._frames) if (node := graph.at(path, line))]
         tests = [node for test in self._tests for node in graph.named(re.sub(r"(::.*?)::", r"\1.", test))]
@@ -79,7 +88,8 @@ class Workspace:
         methods = graph.around([node for node in reached if node.kind == "class"], 1, ("contains",))
         methods.sort(key=lambda node: not any(f".{node.name}" in start.text for start in starts))
         near = [node for node in [*reached, *methods] if node.kind in ("function", "attribute")]
-        ranked = [*in_traceback, *(node for node in named if node in near), *near, *named]
+        given = [node for node in named if node.label in re.findall(r"\S+::[\w.]*\w", self.example.issue)]
+        ranked = [*given, *in_traceback, *(node for node in named if node in near), *near, *named]
         imports = graph.around(tests, 1, ("imports",))
         files = [node for path in self.editable for node in graph.named(path)]
         for nodes in (ranked, imports, files):
@@ -87,12 +97,13 @@ class Workspace:
                 return found
         return []
 
-    def snippet(self, node: CodeNode) -> Snippet:
-        """Of a long one, the part around the line that failed."""
+    def snippet(self, node: CodeNode, around: int | None = None) -> Snippet:
+        """Of a long one, the part around a line: by default the one that failed."""
         start, end = (node.start, node.end) if node.start else (1, len(self._lines(node.path)))
         limit = self._prompts.snippets.max_lines
-        if failed := [line for path, line in self._frames if path == node.path and start <= line <= end]:
-            start = max(start, min(failed[-1] - limit // 2, end - limit + 1))
+        failed = [line for path, line in self._frames if path == node.path and start <= line <= end]
+        if middle := around or (failed and failed[-1]):
+            start = max(start, min(middle - limit // 2, end - limit + 1))
         return self.lines(node.path, start, min(end, start + limit - 1))
 
     def lines(self, path: str, start: int, end: int) -> Snippet:
@@ -114,15 +125,40 @@ class Workspace:
         return replace(
             example,
             is_prepared=True,
-            failure=example.failure or self.unpatched.output,
+            failure=self.failure,
             plan=plan or example.plan,
             snippets=tuple(shown),
             graph=(None if chosen else example.graph) or self.graph.part(near[: self._prompts.graph.max_nodes]),
         )
 
+    def input_for(self, fix: Patch) -> CGMExample:
+        """For SFT: the suspects give way to the fix's places, or the model would learn to edit what it cannot see."""
+        shown = self.model_input()
+        snippets = self._prompts.snippets.fitted(shown.snippets)
+
+        def holds(snippet: Snippet, edit: Edit) -> bool:
+            return snippet.path == edit.path and snippet.start - 1 <= edit.end <= snippet.end
+
+        needed: list[Snippet] = []
+        for edit in () if self.example.snippets else fix.edits:
+            line = min(edit.start, max(edit.end, 1))
+            if not any(holds(each, edit) for each in snippets + needed) and (node := self.graph.at(edit.path, line)):
+                needed.append(self.snippet(node, line))
+        if not needed:
+            return shown
+        snippets.sort(key=lambda snippet: not any(holds(snippet, edit) for edit in fix.edits))
+        chosen = [*needed, *snippets][: self._prompts.snippets.max_snippets]
+        random.Random(self.example.id).shuffle(chosen)
+        return self.model_input(snippets=chosen)
+
     @cached_property
     def _frames(self) -> list[tuple[str, int]]:
-        return [(path, int(line)) for path, line in _FRAME.findall(self.unpatched.output) if path in self._sources]
+        """From the row's own failure if it has any, which saves a run of the tests."""
+
+        def of(printed: str) -> list[tuple[str, int]]:
+            return [(path, int(line)) for path, line in _FRAME.findall(printed) if path in self._sources]
+
+        return of(self.example.failure) or of(self.unpatched.output)
 
     def _lines(self, path: str) -> list[str]:
         try:

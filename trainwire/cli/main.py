@@ -46,6 +46,7 @@ COMMANDS = {
     "train": "train with a recipe",
     "worker": "run an actor or a learner of a training",
     "repair": "propose a diff that makes a failing test pass",
+    "seed-bugs": "make repair tasks by putting bugs into repositories that pass their tests",
     "ask": "answer a question about an image, with a trained vision model",
     "demo": "train a PPO agent that diverges, diagnose it, and heal it",
 }

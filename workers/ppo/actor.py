@@ -165,7 +165,8 @@ def _identity(assignment: Assignment) -> tuple[Any, ...]:
 class ActorPool:
     """The learner's own actor processes. They are restarted if they die, and exit when the learner does."""
 
-    def __init__(self, run_id: str, count: int) -> None:
+    def __init__(self, run_id: str, count: int, threads: int) -> None:
+        self._threads = threads
         self.names = [f"actor-{index}" for index in range(count)]
         self._deaths: dict[str, list[float]] = {name: [] for name in self.names}
         self._children: dict[str, tuple[subprocess.Popen[bytes], threading.Thread]] = {}
@@ -201,7 +202,7 @@ class ActorPool:
             self._stop(name)
 
     def _start(self, name: str) -> None:
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(self._threads))
         child = subprocess.Popen(
             [sys.executable, "-u", "-c", _CHILD, json.dumps(sys.path), name, *self._arguments],
             stdin=subprocess.PIPE,

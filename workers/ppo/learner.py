@@ -73,7 +73,12 @@ def run_ppo(
             getattr(learner, call[0])(*call[1:])
         return learner, None
     pending = reporter.output / "pending" if keep_pending else None
-    with closing(open_transport(reporter.run_id, actors, pending)) as transport:
+    threads = 1
+    if plan.is_threaded:  # a recipe with a large model has imported torch by now
+        import torch
+
+        threads = max(1, torch.get_num_threads() // (actors or 1))
+    with closing(open_transport(reporter.run_id, actors, pending, threads)) as transport:
         learner = make_learner()  # after the transport, so that the actors start while torch is imported
         loop = LearnerLoop(learner, plan, transport, reporter, settings.max_staleness, settings.actor_timeout)
         result = loop.run(observe)

@@ -51,11 +51,11 @@ class RolloutTransport(Protocol):
 class KafkaRolloutTransport:
     """Uses the `policies` and `trajectories` topics, and starts `actors` child processes."""
 
-    def __init__(self, run_id: str, actors: int = 0) -> None:
+    def __init__(self, run_id: str, actors: int = 0, threads: int = 1) -> None:
         self._run_id, self._writer, self._store = run_id, EventWriter(), BlobStore()
         self._reader: BatchReader | None = None
         self._published: deque[str] = deque()
-        self._pool = ActorPool(run_id, actors)
+        self._pool = ActorPool(run_id, actors, threads)
         self.actors: Sequence[str] = self._pool.names
 
     def open(self, offsets: Mapping[int, int] | None) -> list[Received]:
@@ -148,7 +148,7 @@ class LocalRolloutTransport:
         pass
 
 
-def open_transport(run_id: str, actors: int, pending: Path | None = None) -> RolloutTransport:
+def open_transport(run_id: str, actors: int, pending: Path | None = None, threads: int = 1) -> RolloutTransport:
     """Kafka, with `actors` child processes. If some are asked for and there is no broker, act in this process."""
     if actors and (reason := broker_unavailable_reason()):
         _log.warning(
@@ -157,4 +157,4 @@ def open_transport(run_id: str, actors: int, pending: Path | None = None) -> Rol
             reason,
         )
         return LocalRolloutTransport(run_id, pending)
-    return KafkaRolloutTransport(run_id, actors)
+    return KafkaRolloutTransport(run_id, actors, threads)

@@ -20,7 +20,7 @@ from trainwire.training.checkpoints import check_resumable, latest_checkpoint
 from trainwire.training.devices import open_accelerator
 from trainwire.training.language import causal_lm
 from trainwire.training.repair import rllm_launch
-from trainwire.training.repair.data import DatasetRegistry, fingerprint, load_examples
+from trainwire.training.repair.data import DatasetRegistry, divide, fingerprint, load_examples
 from trainwire.training.repair.episodes import EpisodeRunner
 from trainwire.training.repair.inference import HuggingFaceChatClient
 from trainwire.training.repair.ppo import RepairLearner, load_policy, plan, trainable
@@ -31,6 +31,8 @@ from trainwire.training.settings import flatten
 from trainwire.training.sft import SFTSettings
 from trainwire.workers.ppo.learner import run_ppo
 from trainwire.workers.reporting import Reporter
+
+SFT_HELD_OUT = 32  # rows whose loss is measured; pass@1 is measured on all
 
 _log = logging.getLogger(__name__)
 
@@ -44,10 +46,17 @@ def train(settings: TrainRepairSettings, reporter: Reporter) -> dict[str, Any]:
         )
     if settings.updates and not repair.rules.sampling.temperature:
         raise TrainwireError("--temperature must be above 0: PPO compares different attempts at a task")
+    if not held_out and repair.held_out and any(example.split_group for example in training):
+        _log.warning("nothing is held out: --held-out is a share of the split groups, and there are too few")
+    causal_lm.check_replaceable(output)
+    repair = replace(repair, ppo_share=_ppo_share(settings, training, output))
+    taught, tasks = divide(training, repair.ppo_share)
+    start = str(output / "sft/model") if settings.sft_epochs else repair.model_path
+    overrides = []
     if settings.backend == "rllm":
         rllm_launch.require_rllm()
-    causal_lm.check_replaceable(output)
-    start = str(output / "sft/model") if settings.sft_epochs else repair.model_path
+        overrides = rllm_launch.overrides_for(repair, start, reporter.run_id, settings.updates, output / "rllm")
+        rllm_launch.validate([*overrides, *settings.rllm_overrides])
     rollout_plan = plan(repair, start, training, settings.updates)
     rollout_plan = replace(rollout_plan, fixed={**rollout_plan.fixed, "sft_epochs": settings.sft_epochs})
     if checkpoint := latest_checkpoint(output):  # now, as more SFT would change the model under PPO's adapters
@@ -64,7 +73,7 @@ def train(settings: TrainRepairSettings, reporter: Reporter) -> dict[str, Any]:
     evaluator.measure("before", None, whole)
     stages: list[Any] = []  # all that has changed the weights
     if settings.sft_epochs:
-        model, found = _tune(settings, repair, training, held_out, reporter)
+        model, found = _tune(settings, repair, taught, held_out[:: 1 + len(held_out) // SFT_HELD_OUT], reporter)
         evaluator.metrics |= {
             f"sft_{name}": value for name, value in found.items() if "loss" in name or name == "steps"
         }
@@ -72,9 +81,8 @@ def train(settings: TrainRepairSettings, reporter: Reporter) -> dict[str, Any]:
         evaluator.measure("after_sft", stages, whole)
         result["checkpoint"] = model
     if settings.updates and settings.backend == "rllm":
-        overrides = rllm_launch.overrides_for(repair, model, reporter.run_id, settings.updates, output / "rllm")
-        rllm_launch.launch(repair, reporter.run_id, training, held_out, [*overrides, *settings.rllm_overrides])
-        return result | {"checkpoint": str(output / "rllm")}
+        rllm_launch.launch(repair, reporter.run_id, tasks, held_out, [*overrides, *settings.rllm_overrides])
+        return result | {"checkpoint": rllm_launch.last_checkpoint(output / "rllm")}
     if settings.updates:
         learner, outcome = run_ppo(
             lambda: RepairLearner(repair, load_policy(repair, model)),
@@ -92,6 +100,14 @@ def train(settings: TrainRepairSettings, reporter: Reporter) -> dict[str, Any]:
         )
         result |= {"checkpoint": written.pop("model"), **written}
     return result
+
+
+def _ppo_share(settings: TrainRepairSettings, training: Sequence[CGMExample], output: Path) -> float:
+    """The data is divided only for SFT and PPO together. A run whose SFT has begun keeps the rows that it had."""
+    if begun := latest_checkpoint(output / "sft/checkpoints"):
+        return 0.0 if begun.state["identity"]["data"] == fingerprint(training) else settings.repair.ppo_share
+    share = settings.repair.ppo_share if settings.sft_epochs and settings.updates else 0.0
+    return share if len(divide(training, share)[0]) < len(training) else 0.0
 
 
 def _tune(

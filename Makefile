@@ -49,9 +49,11 @@ lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
 		pyproject.toml -o requirements.lock
 
-.venv/installed: pyproject.toml requirements.lock
+.venv/installed: pyproject.toml requirements.lock tests/verl.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet $$(grep '^uv==' requirements.lock)
 	$(BIN)/uv pip install --system-certs --python $(BIN)/python -r requirements.lock
 	$(BIN)/uv pip install --python $(BIN)/python --no-deps --no-build-isolation --editable .
+	# verl pins an older NumPy, so it stays apart. A test asks it to validate our settings.
+	$(BIN)/uv pip install --system-certs --python $(BIN)/python --no-deps --target .venv/verl -r tests/verl.txt
 	touch $@

@@ -19,11 +19,12 @@ from trainwire.training.checkpoints import load_checkpoint, pack_weights, save_c
 from trainwire.training.devices import DeviceSettings, choose_device
 from trainwire.training.language.causal_lm import IGNORED, ModelSettings
 from trainwire.training.vision.encoders import ImageFeatures, SentenceVectors
-from trainwire.training.vision.flow import FlowGuidedDecoder, FlowModel
+from trainwire.training.vision.flow import FlowGuidedDecoder, FlowInput, FlowModel
 from trainwire.training.vision.policy import VisualTextFusion
 from trainwire.training.vision.questions import Fetch, Passage, VisualQuestion
+from trainwire.training.vision.reader import PassageReader, Reading
 from trainwire.training.vision.recipe import GRID, STAGES, ArchitectureSettings, DecodingSettings, FrozenModels
-from trainwire.training.vision.retrieval import RAGModule, RetrievalResult
+from trainwire.training.vision.retrieval import KnowledgeBase, RAGModule, RetrievalResult
 
 ACCURACIES = ("vqa_accuracy", "plan_exact_match", "step_accuracy", "token_f1")  # a later one breaks a tie
 
@@ -75,6 +76,7 @@ class VisionAgent:
         self.policy = VisualTextFusion(language, self.features.width, design, self._device, self._bf16)
         self._trained = {name for name, weight in self.policy.named_parameters() if weight.requires_grad}
         self.flow: FlowModel | None = None
+        self.knowledge: KnowledgeBase | None = None
         self.blind = False
 
     def autocast(self) -> AbstractContextManager[Any]:
@@ -86,8 +88,19 @@ class VisionAgent:
 
     def context(self, questions: Sequence[VisualQuestion]) -> tuple[Tensor, Tensor]:
         """The inputs of the flow model and the retriever: the mean patch, and the question's vector."""
-        images = torch.cat([self.features([each.image for each in part]).mean(1) for part in batches(questions, 256)])
+        images = self.features.means([None if self.blind else question.image for question in questions])
         return images, self.sentences([question.text for question in questions])
+
+    def flow_input(self, questions: Sequence[VisualQuestion], may_read: bool = True) -> FlowInput:
+        """Its passages do not depend on the retriever, so the policy cannot choose its own evidence."""
+        images, texts = self.context(questions)
+        if not (may_read and self.knowledge and self.flow and self.flow.reader):
+            return FlowInput(images, texts)
+        found, words = self.knowledge.search(texts, [question.group for question in questions]), self.policy.word_ids
+        distinct, places = found.unique(return_inverse=True)
+        tokens = self.policy.padded([words(self.knowledge.passages[at].text) for at in distinct.tolist()])[places]
+        asked = [torch.isin(row, row.new_tensor(words(q.text))) for row, q in zip(tokens, questions, strict=True)]
+        return FlowInput(images, texts, Reading(tokens, self.knowledge.similarity(texts, found), torch.stack(asked)))
 
     def add_flow(self, text_dim: int) -> FlowModel:
         torch.manual_seed(self.design.seed)
@@ -95,9 +108,22 @@ class VisionAgent:
         flow.to(self._device)
         return flow
 
-    def add_retrieval(self, passages: Sequence[Passage], vectors: Tensor) -> RAGModule:
+    def add_reader(self) -> PassageReader:
+        assert self.flow is not None
         torch.manual_seed(self.design.seed)
-        rag = RAGModule(passages, vectors, self.features.width, self.policy.token_dim, self.design)
+        words = self.policy.language.get_input_embeddings().weight
+        self.flow.reader = reader = PassageReader(words, self.features.width, self.flow.text.in_features)
+        reader.to(self._device)
+        return reader
+
+    def add_knowledge(self, passages: Sequence[Passage], vectors: Tensor | None = None) -> None:
+        vectors = self.sentences.encode([passage.text for passage in passages]) if vectors is None else vectors
+        self.knowledge = KnowledgeBase(passages, vectors.to(self._device), self.design.candidates)
+
+    def add_retrieval(self) -> RAGModule:
+        assert self.knowledge is not None
+        torch.manual_seed(self.design.seed)
+        rag = RAGModule(self.knowledge, self.features.width, self.policy.token_dim, self.design.documents)
         self.policy.rag = rag.to(self._device)
         return rag
 
@@ -105,34 +131,44 @@ class VisionAgent:
         self,
         questions: Sequence[VisualQuestion],
         limit: int,
-        alpha: float | None,
+        alpha: float | Sequence[float] | None,
         random: torch.Generator | None = None,
     ) -> list[GeneratedAnswer]:
-        """With no `alpha` decoding is not guided. With `random`, passages and tokens are drawn."""
+        """`alpha` may be one for each question; with none, decoding is not guided. With `random`, all is drawn."""
         policy, rag, flow = self.policy.eval(), self.policy.rag, None if alpha is None else self.flow
         with torch.no_grad(), self.autocast():
-            context = self.context(questions) if rag or flow else None
             found = None
-            if rag and context:
-                found = rag.retrieve(rag.query(*context), [question.group for question in questions], random)
+            if rag:
+                query = rag.query(*self.context(questions))
+                found = rag.retrieve(query, [question.group for question in questions], random)
             texts = [question.text for question in questions]
             prompts = policy.prompts(texts, self.patches(questions), found.passages if found else None)
-            written, batch_log_probs = FlowGuidedDecoder(flow, alpha or 0.0).generate(
-                policy, prompts, limit, context, random
-            )
+            decoder = FlowGuidedDecoder(flow, torch.tensor(alpha or 0.0, device=self._device).reshape(-1, 1))
+            given = self.flow_input(questions, may_read=rag is not None) if flow else None  # B1 has no knowledge
+            written, batch_log_probs = decoder.generate(policy, prompts, limit, given, random)
         places = found.passages.tolist() if found else [[]] * len(questions)
         answers = []
         for row, (padded, log_probs) in enumerate(zip(written.tolist(), batch_log_probs.tolist(), strict=True)):
             tokens = [token for token in padded if token != IGNORED]
-            passages = [rag.passages[place] for place in places[row]] if rag else []
+            passages = [rag.knowledge.passages[place] for place in places[row]] if rag else []
             retrieved = RetrievalResult(*(part[row].cpu() for part in found)) if found else None
             answers.append(GeneratedAnswer(policy.text(tokens), tokens, log_probs[: len(tokens)], passages, retrieved))
         return answers
 
-    def rewards(self, questions: Sequence[VisualQuestion], answers: Tensor) -> list[float]:
+    def step_rewards(self, questions: Sequence[VisualQuestion], answers: Tensor) -> Tensor:
         assert self.flow is not None
         with torch.no_grad():
-            return list(self.flow.reward(*self.context(questions), answers).tolist())
+            return self.flow.rewards(self.flow_input(questions), answers)
+
+    def rewards(self, questions: Sequence[VisualQuestion], answers: Tensor) -> list[float]:
+        return list(self.step_rewards(questions, answers)[:, 0].tolist())
+
+    def flow_answers(self, questions: Sequence[VisualQuestion], limit: int) -> list[str]:
+        """The flow model's own, with no language model."""
+        assert self.flow is not None
+        with torch.no_grad():
+            written = self.flow.answer(self.flow_input(questions), limit, self.policy.stops)
+        return [self.policy.text(tokens) for tokens in written.tolist()]
 
     def weights(self) -> dict[str, Tensor]:
         """All that any stage has trained, and nothing of the frozen models."""
@@ -149,12 +185,12 @@ class VisionAgent:
             "design": asdict(self.design),
             "decoding": asdict(saved.decoding),
             "has_images": saved.has_images,
-            "passages": [astuple(passage) for passage in rag.passages] if rag else [],
+            "passages": [astuple(passage) for passage in rag.knowledge.passages] if rag else [],
         }
         if stage == "b0":
             weights = {name: value for name, value in weights.items() if not name.startswith("flow.")}
         folder = self._root / "models" / stage
-        save_checkpoint(folder, 0, weights | ({"passages": rag.vectors} if rag else {}), state=state)
+        save_checkpoint(folder, 0, weights | ({"passages": rag.knowledge.vectors} if rag else {}), state=state)
         return folder
 
 
@@ -190,9 +226,12 @@ def load_agent(
     agent = VisionAgent(frozen, ArchitectureSettings(**state["design"]), root, fetch, cache=cache, devices=devices)
     weights = checkpoint.weights()
     if state["passages"]:
-        agent.add_retrieval([Passage(*row) for row in state["passages"]], weights.pop("passages"))
+        agent.add_knowledge([Passage(*row) for row in state["passages"]], weights.pop("passages"))
+        agent.add_retrieval()
     if "flow.text.weight" in weights:
         agent.add_flow(weights["flow.text.weight"].shape[1]).requires_grad_(False)
+    if "flow.reader.matches" in weights:
+        agent.add_reader().eval().requires_grad_(False)
     own = agent.weights()
     if {name: value.shape for name, value in own.items()} != {name: value.shape for name, value in weights.items()}:
         raise TrainwireError(f"{checkpoint.path} does not fit {encoder} and {model}: they have changed since training")

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import logging
-import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -15,8 +13,16 @@ from typing import Any
 from trainwire.common.python_ast import walk
 from trainwire.common.rows import decode_text, read_rows
 from trainwire.errors import TrainwireError
-from trainwire.training.vision import datasets
-from trainwire.training.vision.questions import ImageImporter, MultiModalDataset, Passage, Store, VisualQuestion
+from trainwire.training.vision import alfred
+from trainwire.training.vision.questions import (
+    ImageImporter,
+    MultiModalDataset,
+    Passage,
+    Store,
+    VisualQuestion,
+    episode_of,
+    shuffled,
+)
 from trainwire.training.vision.recipe import DataSettings
 
 _FIELDS = {
@@ -24,7 +30,6 @@ _FIELDS = {
     "question": ("question", "instruction", "prompt"),
     "answer": ("answers", "answer"),
 }
-TRIAL = "traj_data.json"
 TEXTS = (".txt", ".md", ".rst")
 TABLES = (".jsonl", ".json", ".csv", ".tsv", ".parquet", ".gz")
 MAX_PASSAGE_CHARS = 400  # characters
@@ -42,7 +47,7 @@ def load_dataset(settings: DataSettings, store: Store) -> MultiModalDataset:
             raise TrainwireError("--data and --eval-data must both be ALFRED's, or both be questions")
     importer.raise_problems()
     if not settings.eval_data:
-        groups = sorted({question.group for question in training}, key=_shuffled)
+        groups = sorted({question.group for question in training}, key=shuffled)
         if len(groups) < 2:
             raise TrainwireError("the data has one image or trial, so none can be held out: give --eval-data")
         kept = set(groups[: min(len(groups) - 1, max(1, round(settings.held_out * len(groups))))])
@@ -54,27 +59,31 @@ def load_dataset(settings: DataSettings, store: Store) -> MultiModalDataset:
         passages = read_passages(settings.knowledge)
     else:
         passages = [Passage(f"{each.text} {each.target}", f"training: {each.id}", each.group) for each in training]
-    return MultiModalDataset(training, sample(held_out, settings.eval_limit), passages, has_plans)
+    if settings.alfred_steps and not has_plans:
+        raise TrainwireError("--alfred-steps needs ALFRED's folders as --data")
+    measured = sample(held_out, settings.eval_limit, settings.alfred_steps)
+    return MultiModalDataset(training, measured, passages, has_plans, settings.alfred_steps)
 
 
-def sample(questions: list[VisualQuestion], limit: int | None) -> list[VisualQuestion]:
-    """The same for every seed."""
-    return questions if limit is None else sorted(questions, key=lambda question: _shuffled(question.id))[:limit]
-
-
-def _shuffled(name: str) -> bytes:
-    return hashlib.sha256(name.encode()).digest()
+def sample(questions: list[VisualQuestion], limit: int | None, has_steps: bool = False) -> list[VisualQuestion]:
+    """The same for every seed. An episode is never cut, so there may be a few more."""
+    if limit is None:
+        return questions
+    unit = episode_of if has_steps else str
+    ordered = sorted(questions, key=lambda question: shuffled(unit(question.id)))
+    kept = {unit(question.id) for question in ordered[:limit]}
+    return [question for question in ordered if unit(question.id) in kept]
 
 
 def _read(paths: Sequence[Path], settings: DataSettings, importer: ImageImporter) -> tuple[list[VisualQuestion], bool]:
     questions: list[VisualQuestion] = []
     asked: list[tuple[Path, Mapping[str, Any]]] = []
     annotated: dict[Any, Any] = {}
-    trials = [trial for path in paths if datasets.is_alfred(path) for trial in datasets.trials(path)]
-    if trials and not all(map(datasets.is_alfred, paths)):
+    trials = [trial for path in paths if alfred.is_alfred(path) for trial in alfred.trials(path)]
+    if trials and not all(map(alfred.is_alfred, paths)):
         raise TrainwireError("ALFRED's trials cannot be mixed with files of questions")
     for trial in trials:
-        questions += datasets.read_trial(trial, settings.alfred_actions, importer)
+        questions += alfred.read_trial(trial, settings, importer)
     for path in () if trials else paths:
         # An id should outlast a move of the folder, so it has the whole path only where names clash.
         name = path.name if len({other for other in paths if other.name == path.name}) == 1 else str(path)
@@ -160,69 +169,6 @@ def _text(value: Any, what: str) -> str:
     if not isinstance(value, str | int | float) or value != value or not str(value).strip():
         raise TrainwireError(f"{what} must be text or a number, not {json.dumps(value, default=repr):.40}")
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
-
-
-def is_alfred(path: Path) -> bool:
-    return path.is_dir() or path.name == TRIAL
-
-
-def trials(path: Path) -> list[Path]:
-    if not (found := sorted(path.rglob(TRIAL)) if path.is_dir() else [path]):
-        raise TrainwireError(f"{path} holds no {TRIAL} of ALFRED; for other data, give its files and not their folder")
-    return found
-
-
-def read_trial(path: Path, actions: str, importer: ImageImporter) -> list[VisualQuestion]:
-    """The image is the first frame, in the download that has frames. The others have text alone."""
-    trial = _object(path)
-    if "plan" not in trial:
-        raise TrainwireError(f"{path} has no plan: ALFRED's test splits can be judged only by its leaderboard")
-    try:
-        if actions == "low":
-            steps = [step["discrete_action"]["action"] for step in trial["plan"]["low_actions"]]
-        else:  # some plans end in NoOp and some do not
-            subgoals = [step["discrete_action"] for step in trial["plan"]["high_pddl"]]
-            steps = [" ".join([s["action"], *filter(None, s["args"])]) for s in subgoals if s["action"] != "NoOp"]
-        plan, name, image = ", ".join(steps), str(trial["task_id"]), None
-        goals = [annotation["task_desc"].strip() for annotation in trial["turk_annotations"]["anns"]]
-        if (frames := path.with_name("raw_images")).is_dir():
-            first = frames / trial["images"][0]["image_name"]
-            image = importer.add([first.with_suffix(".jpg"), first], str(path))  # the JSON says .png for JPEG files
-    except (KeyError, IndexError, TypeError, AttributeError) as error:
-        raise TrainwireError(f"{path} is not a trial of ALFRED: {type(error).__name__}: {error}") from error
-    if not (steps and goals):
-        raise TrainwireError(f"{path} has no {'annotations' if steps else 'actions'}")
-    return [VisualQuestion(f"{name}/{number}", goal, image, (plan,), name) for number, goal in enumerate(goals)]
-
-
-def simulator_metrics(path: Path) -> dict[str, float]:
-    """From the `task_results_*.json` that ALFRED's own evaluation writes. Nothing else here is a success rate."""
-    results = _object(path)
-
-    def total(name: str, weighted: bool = False) -> float:
-        old = name.replace("goal_condition", "postcondition")  # its name in early releases
-        return math.fsum(
-            episode[name if name in episode else old] * (episode["path_len_weight"] if weighted else 1)
-            for episode in episodes
-        )
-
-    try:
-        episodes = [*results["successes"], *results["failures"]]
-        return {
-            "episodes": len(episodes),
-            "task_success_rate": len(results["successes"]) / len(episodes),
-            "goal_condition_rate": total("completed_goal_conditions") / total("total_goal_conditions"),
-            "path_weighted_success_rate": total("success_spl", True) / total("path_len_weight"),
-            "path_weighted_goal_condition_rate": total("goal_condition_spl", True) / total("path_len_weight"),
-        }
-    except (KeyError, TypeError, ZeroDivisionError) as error:
-        raise TrainwireError(f"{path} is not ALFRED's task results: {type(error).__name__}: {error}") from error
-
-
-def _object(path: Path) -> dict[str, Any]:
-    if len(rows := [row for _, row in read_rows(path)]) != 1:
-        raise TrainwireError(f"{path}: expected one JSON object, not {len(rows)}")
-    return rows[0]
 
 
 def read_passages(paths: Sequence[Path]) -> list[Passage]:

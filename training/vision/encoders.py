@@ -41,6 +41,7 @@ class ImageFeatures:
         key = json.dumps([name, getattr(whole, "_commit_hash", None), files, grid])
         self._folder = folder and folder / hashlib.sha256(key.encode()).hexdigest()[:16]
         self._patches = lru_cache(IN_MEMORY)(self._load)
+        self._means: dict[str | None, Tensor] = {}
 
     def __call__(self, images: Sequence[str | None]) -> Tensor:
         """[B, grid², width], in rows from the top left. Zeros stand for no image."""
@@ -50,6 +51,13 @@ class ImageFeatures:
                 self._keep(new[start : start + BATCH])
         blank = torch.zeros(self._grid**2, self.width)
         return torch.stack([self._patches(image).float() if image else blank for image in images]).to(self._device)
+
+    def means(self, images: Sequence[str | None]) -> Tensor:
+        """[B, width]. These are small enough to keep for all images."""
+        new = [image for image in dict.fromkeys(images) if image not in self._means]
+        for part in (new[start : start + 256] for start in range(0, len(new), 256)):
+            self._means |= zip(part, self(part).mean(1), strict=True)
+        return torch.stack([self._means[image] for image in images])
 
     @cached_property
     def model(self) -> Any:

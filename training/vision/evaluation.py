@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import io
-import random
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from statistics import fmean
@@ -17,7 +16,7 @@ from torch import Tensor
 
 from trainwire.training.language.causal_lm import IGNORED
 from trainwire.training.vision.agent import VisionAgent, batches
-from trainwire.training.vision.questions import MultiModalDataset, VisualQuestion
+from trainwire.training.vision.questions import MultiModalDataset, VisualQuestion, episode_of
 
 _MARKS = ';/[]"{}()=+\\_-><@`,?!'
 _NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
@@ -30,7 +29,17 @@ _CONTRACTED = re.compile(
     r"|(he|how|somebody|someone|that|there|what|when|where|who|why)(s)"
     r"|(ma)(am)|(o)(clock)|(y)(all))$"
 )
-LABELS = {"blind": "blind", "b0": "B0 connector", "b1": "B1 + flow", "b2": "B2 + retrieval", "b3": "B3 + PPO"}
+LABELS = {
+    "blind": "B0, blind",
+    "b0": "B0 connector",
+    "blind_b1": "B1, blind",
+    "b1": "B1 + flow",
+    "blind_b2": "B2, blind",
+    "b2": "B2 + retrieval",
+    "b3": "B3 + PPO",
+}
+SCORES_VERSION = 2  # stored scores of another are measured again
+RIVALS = 30  # the commonest training answers, among which the flow model must put the right one first
 Metrics = Mapping[str, Mapping[str, float]]
 
 
@@ -57,10 +66,20 @@ def vqa_accuracy(answer: str, references: Sequence[str]) -> float:
     return fmean(min(1.0, (sum(matches) - match) / 3) for match in matches)
 
 
-def is_hallucinated(answer: str, references: Sequence[str], given: Iterable[str]) -> bool:
+def is_hallucinated(answer: str, references: Sequence[str], question: str) -> bool:
+    """Whether it has a word that is in no reference. Beside a whole reference, it may repeat the question's words."""
+    said = _words(answer)
+    is_right = any(_words(reference) <= said for reference in references)
+    return not said <= _words(*references, question if is_right else "")
+
+
+def is_unsupported(answer: str, references: Sequence[str], given: Iterable[str]) -> bool:
     """Whether it has a word that is in no reference, and in nothing that the model was `given` to read."""
-    known = {word for text in (*references, *given) for word in normalise(text).split()}
-    return not set(normalise(answer).split()) <= known
+    return not _words(answer) <= _words(*references, *given)
+
+
+def _words(*texts: str) -> set[str]:
+    return {word for text in texts for word in normalise(text).split()}
 
 
 def plan_scores(plan: str, expert: str) -> dict[str, float]:
@@ -93,11 +112,17 @@ class VisionEvaluator:
     def __init__(self, agent: VisionAgent, data: MultiModalDataset, batch_size: int, limit: int) -> None:
         self._agent, self._data, self._batch_size, self._limit = agent, data, batch_size, limit
 
-    def rows(self, alpha: float | None) -> Iterator[dict[str, Any]]:
-        """Each held-out question with its best answer, what was retrieved for it, and its `scores`."""
+    def rows(self, alpha: float | None, twin: VisionAgent | None = None) -> Iterator[dict[str, Any]]:
+        """Each held-out question with its best answer, what was retrieved for it, and its `scores`.
+
+        A `twin` answers in the agent's place. The agent's flow model still judges, so that the rewards compare.
+        """
         agent = self._agent
         for questions in batches(self._data.held_out, self._batch_size):
-            answers = agent.answer(questions, self._limit, alpha)
+            # Guided and unguided in one batch, where they share their prompts.
+            alphas = None if alpha is None else [alpha] * len(questions) + [0.0] * len(questions)
+            both = (twin or agent).answer([*questions] * (2 if alphas else 1), self._limit, alphas)
+            answers, unguided = both[: len(questions)], both[-len(questions) :]
             tokens = agent.policy.padded([answer.tokens for answer in answers])
             measured = {"fluency": self._fluency(questions, tokens)}
             if agent.flow is not None:
@@ -105,7 +130,9 @@ class VisionEvaluator:
             for row, (question, answer) in enumerate(zip(questions, answers, strict=True)):
                 notes = [passage.text for passage in answer.passages]
                 scores = self._correctness(answer.text, question)
-                scores["hallucination_rate"] = is_hallucinated(answer.text, question.answers, [question.text, *notes])
+                scores["unguided"] = next(iter(self._correctness(unguided[row].text, question).values()))
+                scores["hallucination_rate"] = is_hallucinated(answer.text, question.answers, question.text)
+                scores["unsupported_rate"] = is_unsupported(answer.text, question.answers, [question.text, *notes])
                 yield {
                     "question_id": question.id,
                     "question": question.text,
@@ -117,28 +144,44 @@ class VisionEvaluator:
                     | {name: values[row] for name, values in measured.items()},
                 }
 
+    def summary(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+        """The mean scores. An episode's plan matches if all of its steps do."""
+        found, episodes = means([row["scores"] for row in rows]), defaultdict(list)
+        if self._data.has_steps:
+            for row in rows:
+                episodes[episode_of(row["question_id"])].append(row["scores"]["step_accuracy"])
+            found["plan_exact_match"] = fmean(map(all, episodes.values()))
+        return found
+
     def commonest(self) -> dict[str, float]:
         """The scores of always giving the commonest training answer."""
         answer = Counter(question.target for question in self._data.training).most_common(1)[0][0]
         return means([self._correctness(answer, question) for question in self._data.held_out])
 
-    def flow_ranking(self) -> dict[str, float]:
-        """How often the right answer scores higher than a wrong one from the training answers. Chance is 0.5."""
-        agent, draw, wins = self._agent, random.Random(0), []
-        pool = [question.target for question in self._data.training]
+    def flow_rows(self) -> Iterator[dict[str, Any]]:
+        """The flow model's own answer to each held-out question, and how it ranks the right one."""
+        agent = self._agent
+        rivals = [text for text, _ in Counter(each.target for each in self._data.training).most_common(RIVALS)]
         for questions in batches(self._data.held_out, self._batch_size):
-            others = [[t for t in draw.choices(pool, k=20) if not vqa_accuracy(t, q.answers)] for q in questions]
-            if pairs := [(question, wrong[0]) for question, wrong in zip(questions, others, strict=True) if wrong]:
-                asked = [question for question, _ in pairs]
-                right = agent.rewards(asked, agent.policy.answer_ids([question.target for question in asked]))
-                wrong = agent.rewards(asked, agent.policy.answer_ids([answer for _, answer in pairs]))
-                wins += [good > bad for good, bad in zip(right, wrong, strict=True)]
-        return {"right_above_wrong": fmean(wins)} if wins else {}
+            for question, answer in zip(questions, agent.flow_answers(questions, self._limit), strict=True):
+                texts = [question.target, *(text for text in rivals if not vqa_accuracy(text, question.answers))]
+                right, *wrong = agent.rewards([question] * len(texts), agent.policy.answer_ids(texts))
+                above = fmean([right > each for each in wrong] or [True])
+                scores = {"right_first": float(above == 1), "right_above_wrong": above}
+                yield {
+                    "question_id": question.id,
+                    "answer": answer,
+                    "scores": self._correctness(answer, question) | scores,
+                }
 
     def _correctness(self, answer: str, question: VisualQuestion) -> dict[str, float]:
-        if self._data.has_plans:
-            return plan_scores(answer, question.target)
-        return {"vqa_accuracy": vqa_accuracy(answer, question.answers)}
+        """The first score is the one that `unguided` repeats."""
+        if not self._data.has_plans:
+            return {"vqa_accuracy": vqa_accuracy(answer, question.answers)}
+        scores = plan_scores(answer, question.target)
+        if self._data.has_steps:
+            return {"step_accuracy": scores["plan_exact_match"], "token_f1": scores["token_f1"]}
+        return scores
 
     def _fluency(self, questions: Sequence[VisualQuestion], tokens: Tensor) -> list[float]:
         """Scored by the base language model on the question alone, so that the stages are comparable."""
@@ -155,7 +198,7 @@ def means(scores: Sequence[Mapping[str, float]]) -> dict[str, float]:
 def table(metrics: Metrics) -> str:
     names = list(metrics["b3"])
     rows = [["stage", *names], ["---"] * (len(names) + 1)]
-    for stage, label in {"commonest": "commonest answer", **LABELS}.items():
+    for stage, label in {"commonest": "commonest answer", "flow": "flow model alone", **LABELS}.items():
         rows.append([label, *(f"{metrics[stage][name]:.3f}" if name in metrics[stage] else "" for name in names)])
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
@@ -163,12 +206,14 @@ def table(metrics: Metrics) -> str:
 def plot(metrics: Metrics) -> bytes:
     """A PNG with a panel for each metric, all from 0 to 1."""
     names = list(metrics["b3"])
-    figure = Figure(figsize=(1.2 + 2.6 * len(names), 2.8), layout="constrained")
+    colours = ["#999999" if stage.startswith("blind") else "#3b75af" for stage in LABELS]
+    figure = Figure(figsize=(1.2 + 2.6 * len(names), 3.4), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(names), sharey=True), names, strict=True):
-        bars = axes.barh(list(LABELS.values()), [metrics[s][name] for s in LABELS], color=["#999999"] + ["#3b75af"] * 4)
+        bars = axes.barh(list(LABELS.values()), [metrics[stage][name] for stage in LABELS], color=colours)
         axes.bar_label(bars, fmt="%.3f", padding=3)
-        direction = "lower" if name == "hallucination_rate" else "higher"
-        axes.set(title=name, xlim=(0, 1.22), xticks=[0, 0.5, 1], xlabel=f"{direction} is better", ylim=(4.6, -0.6))
+        direction = "lower" if name.endswith("_rate") else "higher"
+        axes.set(title=name, xlim=(0, 1.22), xticks=[0, 0.5, 1], xlabel=f"{direction} is better")
+        axes.set_ylim(len(LABELS) - 0.4, -0.6)
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(picture := io.BytesIO(), format="png", dpi=120)
     return picture.getvalue()

@@ -52,13 +52,18 @@ def scan_orders(side: int, scan: str) -> Tensor:
 
 
 class MSCConnector(nn.Module):  # type: ignore[misc]
-    """[B, P, vision_dim] → [B, P, text_dim], for P patches in a square. `scan="mlp"` is the MLP alone."""
+    """[B, P, vision_dim] → [B, P, text_dim], for P patches in a square. `scan="mlp"` is the MLP alone.
 
-    def __init__(self, vision_dim: int, text_dim: int, width: int = 512, scan: str = "bidirectional") -> None:
+    With `pool`, all patches are scanned, and then averaged into pool² tokens.
+    """
+
+    def __init__(
+        self, vision_dim: int, text_dim: int, width: int = 512, scan: str = "bidirectional", pool: int | None = None
+    ) -> None:
         super().__init__()
         if scan not in ("bidirectional", "cross", "mlp"):
             raise ValueError(f"scan must be bidirectional, cross or mlp, not {scan!r}")
-        self.scan = scan
+        self.scan, self.pool = scan, pool
         self.projection = nn.Sequential(nn.LayerNorm(vision_dim), nn.Linear(vision_dim, width))
         self.mlp = nn.Sequential(
             nn.Linear(width, width), nn.GELU(), nn.Linear(width, width), nn.GELU(), nn.Linear(width, text_dim)
@@ -78,6 +83,9 @@ class MSCConnector(nn.Module):  # type: ignore[misc]
             hidden = hidden + self._scanned(self.scan_norm(hidden))
             gate, value = self.gate(self.gate_norm(hidden)).chunk(2, -1)
             hidden = hidden + self.down(functional.silu(gate) * value)
+        if self.pool:
+            square = self.mlp[:2](hidden).transpose(1, 2).unflatten(2, (math.isqrt(hidden.shape[1]), -1))
+            return self.mlp[2:](functional.adaptive_avg_pool2d(square, self.pool).flatten(2).transpose(1, 2))
         return self.mlp(hidden)
 
     def _scanned(self, hidden: Tensor) -> Tensor:
@@ -91,10 +99,11 @@ class MSCConnector(nn.Module):  # type: ignore[misc]
 
 
 class PromptEmbeddings(NamedTuple):
-    """Padded on the left, so that all answers start in one column."""
+    """The distinct prompts of a batch, padded on the left, so that all answers start in one column."""
 
-    embeddings: Tensor  # [B, L, D]
-    attended: Tensor  # [B, L]
+    embeddings: Tensor  # [U, L, D]
+    attended: Tensor  # [U, L]
+    copies: Tensor  # [B]: each row's prompt. PPO's attempts at a question often share one.
 
 
 class VisualTextFusion(nn.Module):  # type: ignore[misc]
@@ -118,7 +127,7 @@ class VisualTextFusion(nn.Module):  # type: ignore[misc]
         self.vocabulary, self.token_dim = self.language.get_input_embeddings().weight.shape
         torch.manual_seed(design.seed)
         width = design.width or min(512, max(32, self.token_dim // 32 * 32))
-        self.connector = MSCConnector(vision_dim, self.token_dim, width, design.connector)
+        self.connector = MSCConnector(vision_dim, self.token_dim, width, design.connector, design.pool)
         self.rag: RAGModule | None = None
         self._ids = lru_cache(100_000)(lambda text: self.tokenizer.encode(text, add_special_tokens=False))
         # A frozen model ends a short answer with a new line, and seldom with its end token.
@@ -136,6 +145,10 @@ class VisualTextFusion(nn.Module):  # type: ignore[misc]
         """[B, A], each with its end and padded with IGNORED. They are tokenised as they stand after the cue."""
         return self.padded([[*self._ids(f"{CUE} {answer}")[len(self._ids(CUE)) :], self.end] for answer in answers])
 
+    def word_ids(self, text: str) -> list[int]:
+        """In lower case and after a space, as its words would stand in an answer."""
+        return list(self._ids(f" {text.lower()}"))
+
     def padded(self, answers: Sequence[Sequence[int]]) -> Tensor:
         rows = [torch.tensor(answer, dtype=torch.long) for answer in answers]
         return pad_sequence(rows, batch_first=True, padding_value=IGNORED).to(self.device)
@@ -148,13 +161,19 @@ class VisualTextFusion(nn.Module):  # type: ignore[misc]
         self, questions: Sequence[str], patches: Tensor | None, passages: Tensor | None = None
     ) -> PromptEmbeddings:
         """`patches` is [B, P, vision_dim], and `passages` is [B, K] places in the knowledge base."""
-        rows, cells = [], 0 if patches is None else patches.shape[1]
-        chosen = [[]] * len(questions) if passages is None else passages.tolist()
-        for question, places in zip(questions, chosen, strict=True):
+        seen, images = None, [0] * len(questions)
+        if patches is not None:
+            different, which = patches.unique(dim=0, return_inverse=True)
+            seen, images = self.connector(different), which.tolist()
+        chosen = [()] * len(questions) if passages is None else map(tuple, passages.tolist())
+        keys = list(zip(questions, chosen, images, strict=True))
+        distinct = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+        rows, cells = [], 0 if seen is None else seen.shape[1]
+        for question, places, _ in distinct:
             row = [(token, _TEXT) for token in self._start] + [(0, _IMAGE)] * cells
             for rank, place in enumerate(places):
                 assert self.rag is not None
-                row += [(token, rank) for token in self._ids(f"Note: {self.rag.passages[place].text}\n")]
+                row += [(token, rank) for token in self._ids(f"Note: {self.rag.knowledge.passages[place].text}\n")]
             rows.append(row + [(token, _TEXT) for token in self._ids(f"Question: {question}\n{CUE}")])
         length = max(map(len, rows))
         ids, kinds = (
@@ -164,11 +183,10 @@ class VisualTextFusion(nn.Module):  # type: ignore[misc]
         if self.rag is not None and passages is not None:
             change = self.rag.fuse(embeddings, kinds.clamp(min=0)) * (kinds >= 0)[..., None]
             embeddings = embeddings + change.to(embeddings.dtype)
-        if patches is not None:
-            distinct, copies = patches.unique(dim=0, return_inverse=True)  # PPO's attempts share their images
-            seen = self.connector(distinct).to(embeddings.dtype)[copies]
-            embeddings = embeddings.masked_scatter((kinds == _IMAGE)[..., None], seen)
-        return PromptEmbeddings(embeddings, (kinds != _PADDING).long())
+        if seen is not None:
+            own = seen[[image for *_, image in distinct]].to(embeddings.dtype)
+            embeddings = embeddings.masked_scatter((kinds == _IMAGE)[..., None], own)
+        return PromptEmbeddings(embeddings, (kinds != _PADDING).long(), ids.new_tensor([distinct[key] for key in keys]))
 
     def inputs(self, embeddings: Tensor, attended: Tensor) -> dict[str, Any]:
         """For the language model. `attended` also covers what came before `embeddings` and is in a cache."""
@@ -186,13 +204,15 @@ class VisualTextFusion(nn.Module):  # type: ignore[misc]
 
     def log_probs(self, prompts: PromptEmbeddings, answers: Tensor) -> Tensor:
         """[B, A] → [B, A], with 0 where an answer is IGNORED."""
+        pairs, copies = torch.cat([prompts.copies[:, None], answers], 1).unique(dim=0, return_inverse=True)
+        rows, answers = pairs[:, 0], pairs[:, 1:]
         real, tokens = answers != IGNORED, answers.clamp(min=0)
-        embeddings = torch.cat([prompts.embeddings, self.language.get_input_embeddings()(tokens[:, :-1])], 1)
-        attended = torch.cat([prompts.attended, real[:, 1:].long()], 1)
+        embeddings = torch.cat([prompts.embeddings[rows], self.language.get_input_embeddings()(tokens[:, :-1])], 1)
+        attended = torch.cat([prompts.attended[rows], real[:, 1:].long()], 1)
         # With all padding moved to the left, the longest prompt and the longest answer do not add up.
         order = attended.argsort(dim=1, stable=True)[:, -int(attended.sum(1).max()) :]
         given = self.inputs(embeddings.take_along_dim(order[..., None], 1), attended.gather(1, order))
         columns = torch.arange(order.shape[1] - int(real.sum(1).max()), order.shape[1], device=self.device)
         logits = predict(self.language, columns, **given, use_cache=False).logits
         chosen = logits[real[:, : len(columns)].flip(1)].float().log_softmax(1).gather(1, tokens[real][:, None])
-        return torch.zeros_like(answers, dtype=torch.float32).masked_scatter(real, chosen)
+        return torch.zeros_like(answers, dtype=torch.float32).masked_scatter(real, chosen)[copies]

@@ -1,7 +1,7 @@
 """B3: PPO on the connector and the retriever, rewarded by the flow model. An action is its passages and its tokens.
 
-There is no critic: an attempt's baseline is the other attempts at its question. Attempts are drawn without guidance,
-so their log-probs are the policy's own.
+Each token has a reward of its own. There is no critic: its baseline is the group's mean at that step. Attempts are
+drawn without guidance, so their log-probs are the policy's own.
 """
 
 from __future__ import annotations
@@ -28,9 +28,11 @@ from trainwire.training.vision.questions import VisualQuestion
 from trainwire.training.vision.recipe import TrainingSettings
 from trainwire.training.vision.retrieval import pick_log_probs
 
+MIN_SPREAD = 1e-4  # of a group's rewards; equal answers differ by rounding
 COLUMNS = {
     "answer/token_ids": "<i8",
     "answer/log_probs": "<f4",
+    "answer/rewards": "<f4",
     "retrieved/picks": "<i8",
     "retrieved/log_probs": "<f4",
     "candidates/passages": "<i8",
@@ -58,15 +60,16 @@ class VisionActor:
         questions = [self._questions[task_index(agent.design.seed, group, count)] for group in groups]
         seed = random.Random(f"{agent.design.seed}/{indices[0]}").getrandbits(62)
         answers = agent.answer(questions, self._limit, None, torch.Generator(agent.policy.device).manual_seed(seed))
-        rewards = agent.rewards(questions, agent.policy.padded([answer.tokens for answer in answers]))
-        for group, question, answer, reward in zip(groups, questions, answers, rewards, strict=True):
+        rewards = agent.step_rewards(questions, agent.policy.padded([answer.tokens for answer in answers])).tolist()
+        for group, question, answer, earned in zip(groups, questions, answers, rewards, strict=True):
             found = answer.retrieved
             assert found is not None
-            values = (answer.tokens, answer.log_probs, found.picks, found.log_probs, found.candidates)
+            steps = earned[: len(answer.tokens)]
+            values = (answer.tokens, answer.log_probs, steps, found.picks, found.log_probs, found.candidates)
             state = {"question": question.text, "image": question.image, "notes": [p.text for p in answer.passages]}
             yield Trajectory.from_arrays(
                 {name: np.asarray(value, dtype) for (name, dtype), value in zip(COLUMNS.items(), values, strict=True)},
-                steps=[TrajectoryStep(state, answer.text, reward, True)],
+                steps=[TrajectoryStep(state, answer.text, steps[0], True)],
                 sample_id=question.id,
                 group_id=str(group),
                 tokenizer=agent.frozen.language_model,
@@ -88,23 +91,23 @@ class VisionLearner:
         )
 
     def check(self, rollout: Trajectory) -> None:
-        arrays, rag = rollout.arrays(), self._rag
+        arrays, rag, knowledge = rollout.arrays(), self._rag, self._rag.knowledge
         for name, dtype in COLUMNS.items():
             if name not in arrays or (arrays[name].dtype.str, arrays[name].ndim) != (dtype, 1) or not len(arrays[name]):
                 raise ValueError(f"it needs a flat column {name} of {dtype}")
         if rollout.sample_id not in self._rows:
             raise ValueError(f"{rollout.sample_id!r} is not a training question")
         picks, candidates = arrays["retrieved/picks"], arrays["candidates/passages"]
-        if (len(picks), len(set(picks)), len(candidates)) != (rag.documents, rag.documents, rag.candidates):
-            raise ValueError(f"it needs {rag.documents} different picks among {rag.candidates} candidates")
-        ends = (self._policy.vocabulary, rag.candidates, len(rag.passages))
+        if (len(picks), len(set(picks)), len(candidates)) != (rag.documents, rag.documents, knowledge.candidates):
+            raise ValueError(f"it needs {rag.documents} different picks among {knowledge.candidates} candidates")
+        ends = (self._policy.vocabulary, knowledge.candidates, len(knowledge.passages))
         for name, end in zip(("answer/token_ids", "retrieved/picks", "candidates/passages"), ends, strict=True):
             if not 0 <= arrays[name].min() <= arrays[name].max() < end:
                 raise ValueError(f"its {name} must be from 0 to {end - 1}")
         if len(rollout.steps) != 1 or type(reward := rollout.steps[0].reward) not in (int, float):
             raise ValueError("it needs one step, with a reward")
-        if not math.isfinite(reward + arrays["answer/log_probs"].sum() + arrays["retrieved/log_probs"].sum()):
-            raise ValueError("its log-probs or its reward are not all finite")
+        if not math.isfinite(reward + sum(arrays[name].sum() for name, dtype in COLUMNS.items() if dtype == "<f4")):
+            raise ValueError("its log-probs or its rewards are not all finite")
 
     def update(self, batch: Sequence[Trajectory], progress: float) -> dict[str, float]:
         metrics = {
@@ -120,13 +123,15 @@ class VisionLearner:
         """A row's elements are its picks and then its tokens. Groups whose rewards are all equal are skipped."""
         groups = defaultdict(list)
         for rollout in batch:
-            groups[rollout.group_id].append(rollout.steps[0].reward)
+            groups[rollout.group_id].append(torch.tensor(rollout.arrays()["answer/rewards"]))
         columns: dict[str, list[Tensor]] = defaultdict(list)
         for rollout in batch:
-            if max(rewards := groups[rollout.group_id]) - min(rewards) < 1e-6:
+            rewards = pad_sequence(groups[rollout.group_id], True, math.nan)
+            if rewards[:, 0].max() - rewards[:, 0].min() < MIN_SPREAD:
                 continue
             arrays = {name: torch.tensor(values) for name, values in rollout.arrays().items()}
             log_probs = torch.cat([arrays["retrieved/log_probs"], arrays["answer/log_probs"]])
+            advantages = arrays["answer/rewards"] - rewards.nanmean(0)[: len(arrays["answer/rewards"])]
             row = {
                 "question": torch.tensor([self._rows[str(rollout.sample_id)]]),
                 "candidates": arrays["candidates/passages"],
@@ -134,7 +139,7 @@ class VisionLearner:
                 "tokens": arrays["answer/token_ids"],
                 "log_probs": log_probs,
                 "mask": torch.ones_like(log_probs, dtype=torch.bool),
-                "advantages": torch.full_like(log_probs, rollout.steps[0].reward - fmean(rewards)),
+                "advantages": torch.cat([advantages[:1].expand_as(arrays["retrieved/log_probs"]), advantages]),
             }
             for name, values in row.items():
                 columns[name].append(values)

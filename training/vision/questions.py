@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -53,6 +54,32 @@ class MultiModalDataset:
     held_out: list[VisualQuestion]
     passages: list[Passage]
     has_plans: bool = False  # answers are steps with commas between them
+    has_steps: bool = False  # each is one step, and its id is EPISODE/STEP
+
+
+class RewardSplit(NamedTuple):
+    """The training questions, by image or trial. On its own questions, a flow model's reward is too good to be true."""
+
+    flow: list[VisualQuestion]
+    validation: list[VisualQuestion]
+    ppo: list[VisualQuestion]
+
+
+def split_for_reward(questions: Sequence[VisualQuestion]) -> RewardSplit:
+    """A half, a sixth and a third. With under three images or trials, a part that would be empty is the first."""
+    groups = sorted({each.group for each in questions}, key=lambda group: shuffled(f"reward/{group}"))
+    parts = {group: (0, 2, 1, 0, 2, 0)[rank % 6] for rank, group in enumerate(groups)}
+    found = [[each for each in questions if parts[each.group] == part] for part in range(3)]
+    return RewardSplit(*(part or found[0] for part in found))
+
+
+def shuffled(name: str) -> bytes:
+    """A sort key that is the same for every seed."""
+    return hashlib.sha256(name.encode()).digest()
+
+
+def episode_of(step_id: str) -> str:
+    return step_id.rpartition("/")[0]
 
 
 def fingerprint(items: Iterable[VisualQuestion | Passage]) -> str:

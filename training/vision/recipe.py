@@ -12,9 +12,10 @@ from trainwire.training.ppo.recipe import PPOSettings, RolloutSettings
 from trainwire.training.settings import setting
 
 STAGES = ("b0", "b1", "b2", "b3")
-ALPHA = 0.05  # with more, the flow model overrules passages that are right
-PPO_LR = 1e-4
+ALPHA = 0.5
+PPO_LR, PPO_PASSES = 5e-4, 2
 GRID = 7  # all the patches of CLIP B/32
+SMALL_POOL = 2  # the language model's time grows with the image's tokens, and a small one gains little from more
 
 
 class FrozenModels(NamedTuple):
@@ -65,6 +66,9 @@ class ArchitectureSettings:
     connector: Literal["bidirectional", "cross", "mlp"] = setting("bidirectional", "the Mamba-2 scans; mlp has none")
     width: int | None = setting(None, "of the connector (default: the language model's, up to 512)", minimum=32)
     grid: int | None = setting(None, "pool patches to a square of this side (default: 7; stand-ins 4)", minimum=1)
+    pool: int | None = setting(
+        None, "after the scan, pool to a square of tokens of this side (default: 2 for --preset small)", minimum=1
+    )
     lora_rank: int = setting(0, "in B0 and B2, also train LoRA adapters of this rank", minimum=0)
     documents: int = setting(2, "passages in a prompt", minimum=1)
     candidates: int = setting(32, "nearest passages, among which those are drawn", minimum=1)
@@ -95,13 +99,13 @@ class TrainingSettings:
     connector_epochs: int = setting(3, "passes of B0, and of the blind model", minimum=1)
     retrieval_epochs: int = setting(1, "passes of B2", minimum=1)
     max_steps: int | None = setting(None, "end each of those three after this many steps", minimum=1)
-    flow_steps: int = setting(1000, "steps of the flow model, on 64 answers each", minimum=1)
-    updates: int = setting(40, "PPO updates of B3", minimum=1)
+    flow_steps: int = setting(1000, "steps of the flow model at most, on 64 answers each", minimum=1)
+    updates: int | None = setting(None, "of PPO (default: two passes over its questions; stand-ins 40)", minimum=1)
     questions: int = setting(96, "questions in each PPO update", minimum=1)
     group: int = setting(4, "attempts at each question, whose rewards are compared", minimum=2)
-    lr: float | None = setting(None, "PPO's first learning rate (default: 1e-4; stand-ins 1.5e-3)", minimum=0)
+    lr: float | None = setting(None, "PPO's first learning rate (default: 5e-4; stand-ins 1.5e-3)", minimum=0)
     epochs: int = setting(1, "PPO's passes over each batch", minimum=1)
-    minibatch: int = setting(192, "attempts in each gradient step of PPO", minimum=1)
+    minibatch: int = setting(48, "attempts in each gradient step of PPO", minimum=1)
     clip: float = setting(0.2, "how far the probability ratio may move from 1", above=0)
     gradient_checkpointing: bool = setting(False, "in B0 and B2, recompute the language model's activations")
     devices: DeviceSettings = field(default_factory=DeviceSettings)
@@ -126,6 +130,7 @@ class DataSettings:
     eval_limit: int | None = setting(None, "evaluate on a fixed sample of this many questions", minimum=1)
     knowledge: tuple[Path, ...] = setting((), "files or folders to retrieve from (default: the training answers)")
     alfred_actions: Literal["subgoals", "low"] = setting("subgoals", "which of ALFRED's plans to learn")
+    alfred_steps: bool = setting(False, "ask for one action at a time, with that step's frame and instruction")
 
     def __post_init__(self) -> None:
         if not self.data and (self.eval_data or self.images or self.knowledge):

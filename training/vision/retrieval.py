@@ -15,7 +15,6 @@ from torch.nn import functional
 from trainwire.errors import TrainwireError
 from trainwire.training.vision.encoders import Standardizer
 from trainwire.training.vision.questions import Passage
-from trainwire.training.vision.recipe import ArchitectureSettings
 
 LOGIT_SCALE = 20.0  # cosines become logits, on the scale that sentence-transformers trains with
 FUSION_RANK = 16
@@ -33,23 +32,36 @@ class RetrievalResult(NamedTuple):
         return self.candidates.gather(1, self.picks)
 
 
+class KnowledgeBase:
+    """Passages, and an exact index of their vectors."""
+
+    def __init__(self, passages: Sequence[Passage], vectors: Tensor, candidates: int) -> None:
+        self.passages, self.vectors = passages, vectors
+        self._max_excluded = max(Counter(each.group for each in passages if each.group).values(), default=0)
+        self.candidates = min(candidates, len(passages) - self._max_excluded)
+        if not self.candidates:
+            raise TrainwireError("one image or trial is too little to retrieve from: give --knowledge")
+        self._index = faiss.IndexFlatIP(vectors.shape[1])
+        self._index.add(vectors.cpu().numpy())
+
+    def search(self, query: Tensor, groups: Sequence[str]) -> Tensor:
+        """[B, N], nearest first, with none that was made from the question's own image or trial."""
+        _, found = self._index.search(query.detach().cpu().numpy(), self.candidates + self._max_excluded)
+        rows = zip(found.tolist(), groups, strict=True)
+        allowed = [[at for at in row if self.passages[at].group != group][: self.candidates] for row, group in rows]
+        return torch.tensor(allowed, device=query.device)
+
+    def similarity(self, query: Tensor, candidates: Tensor) -> Tensor:
+        return (self.vectors[candidates] * query[:, None]).sum(2)
+
+
 class RAGModule(nn.Module):  # type: ignore[misc]
     """A trainable retriever. Untrained, it returns the passages nearest to the question's text, unmodified."""
 
-    def __init__(
-        self, passages: Sequence[Passage], vectors: Tensor, image_dim: int, token_dim: int, design: ArchitectureSettings
-    ) -> None:
+    def __init__(self, knowledge: KnowledgeBase, image_dim: int, token_dim: int, documents: int) -> None:
         super().__init__()
-        self.passages = passages
-        self._max_excluded = max(Counter(each.group for each in passages if each.group).values(), default=0)
-        self.candidates = min(design.candidates, len(passages) - self._max_excluded)
-        self.documents = min(design.documents, self.candidates)
-        if not self.documents:
-            raise TrainwireError("one image or trial is too little to retrieve from: give --knowledge")
-        width = vectors.shape[1]
-        self.register_buffer("vectors", vectors, persistent=False)
-        self._index = faiss.IndexFlatIP(width)
-        self._index.add(vectors.cpu().numpy())
+        self.knowledge, self.documents = knowledge, min(documents, knowledge.candidates)
+        width = knowledge.vectors.shape[1]
         self.image_scale = Standardizer(image_dim)
         self.from_image, self.from_text = nn.Linear(image_dim, width, bias=False), nn.Linear(width, width, bias=False)
         self.rank = nn.Parameter(torch.zeros(self.documents, token_dim))
@@ -61,19 +73,12 @@ class RAGModule(nn.Module):  # type: ignore[misc]
         seen = self.image_scale(image) / math.sqrt(image.shape[1])
         return functional.normalize((text + self.from_text(text) + self.from_image(seen)).float())
 
-    def search(self, query: Tensor, groups: Sequence[str]) -> Tensor:
-        """[B, N], nearest first, with none that was made from the question's own image or trial."""
-        _, found = self._index.search(query.detach().cpu().numpy(), self.candidates + self._max_excluded)
-        rows = zip(found.tolist(), groups, strict=True)
-        allowed = [[at for at in row if self.passages[at].group != group][: self.candidates] for row, group in rows]
-        return torch.tensor(allowed, device=query.device)
-
     def logits(self, query: Tensor, candidates: Tensor) -> Tensor:
-        return LOGIT_SCALE * (self.vectors[candidates] * query[:, None]).sum(2)
+        return LOGIT_SCALE * self.knowledge.similarity(query, candidates)
 
     def retrieve(self, query: Tensor, groups: Sequence[str], random: torch.Generator | None = None) -> RetrievalResult:
         """The best passages, or with `random` a draw without replacement."""
-        candidates = self.search(query, groups)
+        candidates = self.knowledge.search(query, groups)
         keys = logits = self.logits(query, candidates)
         if random is not None:  # the largest after Gumbel noise are such a draw
             keys = logits - torch.empty_like(logits).exponential_(generator=random).log()

@@ -42,7 +42,7 @@ USUAL = 0.35  # the chance that a town keeps a sign's usual meaning
 UNASKED = 0.2  # the share of facts that no training question is about
 TRAINING_IMAGES, HELD_OUT_IMAGES, QUESTIONS_EACH = 768, 250, 2
 STAND_INS = FrozenModels("./stand-ins/encoder", "./stand-ins/language", "./stand-ins/embedder")
-GRID, PPO_LR = 4, 1.5e-3
+GRID, PPO_LR, PPO_UPDATES = 4, 1.5e-3, 40
 STEPS = {"encoder": 150, "language": 250, "embedder": 100}
 BATCH, WIDTH = 32, 64
 

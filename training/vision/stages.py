@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,25 +12,48 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trainwire.training.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint
 from trainwire.training.language.causal_lm import IGNORED
 from trainwire.training.sft import Epochs, Loss, SFTSettings, fit
-from trainwire.training.vision.agent import VisionAgent, digest
+from trainwire.training.vision.agent import VisionAgent, batches, digest
 from trainwire.training.vision.evaluation import normalise
 from trainwire.training.vision.flow import FlowModel
 from trainwire.training.vision.policy import VisualTextFusion
-from trainwire.training.vision.questions import Passage, VisualQuestion, fingerprint
+from trainwire.training.vision.questions import VisualQuestion, fingerprint, split_for_reward
+from trainwire.training.vision.reader import PassageReader
 from trainwire.training.vision.recipe import TrainingSettings
+
+FLOW_RATE, FLOW_BATCH = 3e-3, 64
+VALIDATE_EVERY, PATIENCE = 20, 100  # steps
+MAX_VALIDATED = 512  # questions
+
+_log = logging.getLogger(__name__)
+
+
+class _EarlyStopping:
+    """Keeps the weights that had the lowest validation loss."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self.best, self.is_due = folder, latest_checkpoint(folder), False
+
+    def on_checkpoint(self, checkpoint: Checkpoint) -> None:
+        loss = checkpoint.state["tally"]["metrics"]["validation_loss"]
+        if self.best is None or loss < self.best.state["loss"]:
+            self.best = save_checkpoint(
+                self._folder, checkpoint.version, checkpoint.weights(), state={"loss": loss}, keep=1
+            )
+        self.is_due = checkpoint.version - self.best.version >= PATIENCE
 
 
 class _ByLength:
     """A step's examples from short to long, so that each of its forward passes has little padding."""
 
-    def __init__(self, source: Epochs, length: Callable[[Any], int]) -> None:
-        self._source, self._length = source, length
+    def __init__(self, source: Epochs, length: Callable[[Any], int], stopping: _EarlyStopping) -> None:
+        self._source, self._length, self._stopping = source, length, stopping
         self.open, self.position = source.open, source.position
 
     def take(self) -> Sequence[Any] | None:
-        examples = self._source.take()
+        examples = None if self._stopping.is_due else self._source.take()
         return None if examples is None else sorted(examples, key=self._length)
 
 
@@ -52,7 +76,10 @@ class StageTrainer:
         budget: TrainingSettings,
         identity: Mapping[str, Any],
         length: Callable[[Any], int] = lambda example: 0,
+        validate: Callable[[], float] | None = None,
     ) -> None:
+        """With `validate`, it stops when that loss no longer falls, and the model gets its best weights."""
+        stopping, options = _EarlyStopping(self.folder / f"{name}-best"), dict[str, Any]()
         settings = SFTSettings(
             learning_rate=budget.learning_rate,
             warmup_steps=5,
@@ -64,17 +91,23 @@ class StageTrainer:
             seed=self.seed,
             devices=budget.devices,
         )
+        if validate:
+            settings = replace(settings, eval_every=VALIDATE_EVERY, checkpoint_every=VALIDATE_EVERY)
+            options = {"measure": lambda _: {"validation_loss": validate()}, "on_checkpoint": stopping.on_checkpoint}
         fit(
             model,
             loss,
-            _ByLength(Epochs(examples, epochs, self.seed), length),
+            _ByLength(Epochs(examples, epochs, self.seed), length, stopping),
             settings,
             self.folder / name,
             collate=list,
             identity=identity,
             report=lambda values, step: self.report({f"{name}/{key}": value for key, value in values.items()}, step),
             on_start=lambda step, total: self.start(name, step, total),
+            **options,
         )
+        if stopping.best:
+            model.load_state_dict(stopping.best.weights(), strict=False)
         model.eval().zero_grad()
 
 
@@ -86,45 +119,68 @@ def train_connector(
     def loss(policy: VisualTextFusion, batch: list[VisualQuestion]) -> tuple[Tensor, Tensor]:
         return _answer_loss(agent, batch, None)
 
-    name = "blind" if agent.blind and any(each.image for each in questions) else "b0"  # on text alone, they are one
+    name = _name("b0", agent, questions)
     identity = _identity(agent, questions)
-    identity |= {key: getattr(agent.design, key) for key in ("connector", "width", "lora_rank")}
+    identity |= {key: getattr(agent.design, key) for key in ("connector", "width", "lora_rank", "pool")}
     trainer.fit(name, agent.policy, loss, questions, budget.connector_epochs, budget, identity, _length)
 
 
 def train_flow(
     agent: VisionAgent, questions: Sequence[VisualQuestion], budget: TrainingSettings, trainer: StageTrainer
 ) -> None:
-    """Once, on the training answers. Nothing changes it afterwards."""
+    """Once, on its own share of the training answers. Nothing changes it afterwards."""
     images, texts = agent.context(questions)
-    answers = agent.policy.answer_ids([question.target for question in questions])
-    flow = agent.add_flow(texts.shape[1])
+    flow, name = agent.add_flow(texts.shape[1]), _name("flow", agent, questions)
     flow.image_scale.fit(images)
     flow.text_scale.fit(texts)
+    if (stored := latest_checkpoint(trainer.folder / name)) and "validated" not in stored.state["identity"]:
+        _log.warning("%s is from release 0.1, and later stages depend on it: it is kept as it is", stored.path)
+        flow.requires_grad_(False).load_state_dict(stored.weights(), strict=False)
+        return
+    parts, own = split_for_reward(questions), budget.with_rate(FLOW_RATE, budget.flow_steps, FLOW_BATCH)
+    identity = _identity(agent, questions) | {"validated": True}
 
-    def loss(model: FlowModel, rows: list[int]) -> tuple[Tensor, int]:
-        tokens = answers[rows]
-        return model.loss(images[rows], texts[rows], tokens[:, : int((tokens != IGNORED).sum(1).max())])
+    def targets(batch: Sequence[VisualQuestion]) -> Tensor:
+        return agent.policy.answer_ids([question.target for question in batch])
 
-    own = budget.with_rate(3e-3, budget.flow_steps, 64)
-    trainer.fit("flow", flow, loss, range(len(questions)), None, own, _identity(agent, questions))
+    def flow_loss(model: FlowModel, batch: Sequence[VisualQuestion]) -> tuple[Tensor, int]:
+        return model.loss(agent.flow_input(batch), targets(batch))
+
+    def unlikelihood(batch: Sequence[VisualQuestion]) -> Tensor:
+        return -flow.rewards(agent.flow_input(batch), targets(batch))[:, 0].clamp(min=1e-30).log().sum()
+
+    def reader_loss(model: PassageReader, batch: Sequence[VisualQuestion]) -> tuple[Tensor, int]:
+        image, text, reading = agent.flow_input(batch)
+        assert reading is not None
+        return model.loss(flow.image_scale(image), flow.text_scale(text), reading, targets(batch))
+
+    def validation(summed: Callable[[Sequence[VisualQuestion]], Tensor]) -> Callable[[], float]:
+        measured = parts.validation[:: 1 + len(parts.validation) // MAX_VALIDATED]
+        return lambda: sum(float(summed(batch)) for batch in batches(measured, FLOW_BATCH)) / len(measured)
+
+    trainer.fit(name, flow, flow_loss, parts.flow, None, own, identity, validate=validation(unlikelihood))
     flow.requires_grad_(False)
+    if agent.knowledge:
+        reader, identity = agent.add_reader(), identity | {"knowledge": fingerprint(agent.knowledge.passages)}
+        validate = validation(lambda batch: reader_loss(reader, batch)[0])
+        trainer.fit(
+            _name("reader", agent, questions), reader, reader_loss, parts.flow, None, own, identity, validate=validate
+        )
+        reader.requires_grad_(False)
 
 
 def train_retrieval(
-    agent: VisionAgent,
-    questions: Sequence[VisualQuestion],
-    passages: Sequence[Passage],
-    budget: TrainingSettings,
-    trainer: StageTrainer,
+    agent: VisionAgent, questions: Sequence[VisualQuestion], budget: TrainingSettings, trainer: StageTrainer
 ) -> None:
     """B2. The connector and the fusion learn from the answer, given the best passages.
 
     No passage is labelled as right, so the query learns to favour the candidates with most of the answer's words.
     """
+    assert agent.knowledge is not None
+    passages = agent.knowledge.passages
     start = {name: value for name, value in agent.weights().items() if not name.startswith("flow.")}
     identity = asdict(agent.design) | {"b0": digest(start), "knowledge": fingerprint(passages)}
-    rag = agent.add_retrieval(passages, agent.sentences.encode([passage.text for passage in passages]))
+    rag = agent.add_retrieval()
     rag.image_scale.fit(agent.context(questions)[0])
     words = lru_cache(100_000)(lambda text: frozenset(normalise(text).split()))
 
@@ -139,7 +195,8 @@ def train_retrieval(
         summed, terms = _answer_loss(agent, batch, found.passages)
         return summed - log_probs.masked_fill(~is_best, -torch.inf).logsumexp(1).sum(), terms
 
-    trainer.fit("b2", agent.policy, loss, questions, budget.retrieval_epochs, budget, identity, _length)
+    name = _name("b2", agent, questions)
+    trainer.fit(name, agent.policy, loss, questions, budget.retrieval_epochs, budget, identity, _length)
 
 
 def _answer_loss(agent: VisionAgent, batch: Sequence[VisualQuestion], passages: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -147,6 +204,12 @@ def _answer_loss(agent: VisionAgent, batch: Sequence[VisualQuestion], passages: 
     answers = policy.answer_ids([question.target for question in batch])
     prompts = policy.prompts([question.text for question in batch], agent.patches(batch), passages)
     return -policy.log_probs(prompts, answers).sum(), (answers != IGNORED).sum()
+
+
+def _name(stage: str, agent: VisionAgent, questions: Sequence[VisualQuestion]) -> str:
+    """On text alone, a model and its blind twin are one."""
+    is_twin = agent.blind and any(each.image for each in questions)
+    return f"blind-{stage}".removesuffix("-b0") if is_twin else stage
 
 
 def _length(question: VisualQuestion) -> int:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import logging
+import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,20 +23,24 @@ from trainwire.kafka.producer import EventWriter
 from trainwire.schemas import Sample
 from trainwire.schemas.events import derive_id
 from trainwire.settings import Settings
+from trainwire.training.checkpoints import latest_checkpoint
 from trainwire.training.ppo.recipe import RolloutPlan
 from trainwire.training.settings import flatten, unflatten
 from trainwire.training.vision import evaluation, signs
 from trainwire.training.vision.agent import ModelInfo, VisionAgent, best_stage, digest, load_agent
-from trainwire.training.vision.datasets import load_dataset, sample, simulator_metrics
-from trainwire.training.vision.evaluation import VisionEvaluator, means
+from trainwire.training.vision.alfred import simulator_metrics
+from trainwire.training.vision.datasets import load_dataset, sample
+from trainwire.training.vision.evaluation import VisionEvaluator
 from trainwire.training.vision.ppo import VisionActor, VisionLearner
-from trainwire.training.vision.questions import MultiModalDataset, VisualQuestion, fingerprint
+from trainwire.training.vision.questions import MultiModalDataset, VisualQuestion, fingerprint, split_for_reward
 from trainwire.training.vision.recipe import (
+    GRID,
+    PPO_PASSES,
+    SMALL_POOL,
     STAGES,
     TrainingSettings,
     TrainVisionSettings,
 )
-from trainwire.training.vision.signs import GRID, PPO_LR, make_stand_ins
 from trainwire.training.vision.stages import StageTrainer, train_connector, train_flow, train_retrieval
 from trainwire.workers.lease import broker_unavailable_reason
 from trainwire.workers.ppo.learner import run_ppo
@@ -86,35 +92,59 @@ class _Pipeline:
         agent, wanted, questions = self._agent, self._settings.stage, self._data.training
         common = self._settings.budget, self._trainer
         if wanted not in ("blind", "b0"):  # first, so that it can score every stage
+            agent.add_knowledge(self._data.passages)
             train_flow(agent, questions, *common)
-            self.metrics["flow"] = self._evaluator.flow_ranking()
+            self._record("flow", [digest(agent.flow.state_dict() if agent.flow else {})], self._evaluator.flow_rows)
         if wanted in ("blind", "all"):
-            untrained = {name: value.clone() for name, value in agent.weights().items()}
-            agent.blind = True
-            train_connector(agent, questions, *common)
-            self._measure("blind")
+            self._blind_twins(wanted == "all")
             if wanted == "blind":
                 return None
-            agent.policy.load_state_dict(untrained, strict=False)
-            agent.blind = False
         model, decoding = "", replace(self._settings.decoding, max_new_tokens=self._limit)
         for stage in STAGES if wanted == "all" else STAGES[: STAGES.index(wanted) + 1]:
             if stage == "b0":
                 train_connector(agent, questions, *common)
             elif stage == "b2":
-                train_retrieval(agent, questions, self._data.passages, *common)
+                train_retrieval(agent, questions, *common)
             elif stage == "b3":
                 self._reinforce(model)
             model = str(agent.save(ModelInfo(stage, decoding, any(question.image for question in questions))))
             self._measure(stage)  # each, so that `trainwire ask` can choose among them
         return str(best_stage(self._reporter.output)) if wanted == "all" else model
 
+    def _blind_twins(self, of_all: bool) -> None:
+        """B0 to B2, trained alike with blank images. B3 adds nothing to B2 that its twin would lack."""
+        twin, common = copy.copy(self._agent), (self._data.training, self._settings.budget, self._trainer)
+        untrained = {name: value.clone() for name, value in twin.weights().items()}
+        twin.blind, twin.flow = True, None
+        train_connector(twin, *common)
+        self._measure("blind", twin)
+        if of_all:
+            train_flow(twin, *common)
+            self._measure("blind_b1", twin)
+            train_retrieval(twin, *common)
+            self._measure("blind_b2", twin)
+        twin.policy.rag = None  # the policy is the agent's too
+        twin.policy.load_state_dict(untrained, strict=False)
+
+    def _pool(self, grid: int) -> int | None:
+        """A run that has begun keeps its own, unless another is given."""
+        settings, folders = self._settings, (self._trainer.folder / name for name in ("b0", "blind"))
+        if (pool := settings.design.pool) is None:
+            if begun := next(filter(None, map(latest_checkpoint, folders)), None):
+                pool = begun.state["identity"].get("pool")
+            elif not settings.has_stand_ins and settings.models.preset in (None, "small"):
+                pool = SMALL_POOL
+        return pool if pool and pool < grid else None
+
     def _make_agent(self) -> VisionAgent:
         settings, output = self._settings, self._reporter.output
         frozen, design, budget = settings.models.frozen(), settings.design, settings.budget
         if settings.has_stand_ins:
-            frozen = make_stand_ins(output, budget, self._trainer)._replace(lora_targets=settings.models.lora_targets)
-            design = replace(design, grid=design.grid or GRID)
+            frozen = signs.make_stand_ins(output, budget, self._trainer)._replace(
+                lora_targets=settings.models.lora_targets
+            )
+            design = replace(design, grid=design.grid or signs.GRID)
+        design = replace(design, pool=self._pool(design.grid or GRID))
         return VisionAgent(
             frozen,
             design,
@@ -127,32 +157,39 @@ class _Pipeline:
 
     def _reinforce(self, start: str) -> None:
         settings, budget = self._settings, self._settings.budget
-        if settings.has_stand_ins and budget.lr is None:
-            budget = replace(budget, lr=PPO_LR)
+        questions = split_for_reward(self._data.training).ppo
+        updates = math.ceil(PPO_PASSES * len(questions) / budget.questions)
+        if settings.has_stand_ins:
+            budget, updates = replace(budget, lr=signs.PPO_LR if budget.lr is None else budget.lr), signs.PPO_UPDATES
         batch = budget.questions * budget.group
         plan = RolloutPlan(
             recipe="vision",
             settings=flatten(budget) | {"start": start, "samples": self._samples, "max_new_tokens": self._limit},
-            rollouts=budget.updates * batch,
+            rollouts=(budget.updates or updates) * batch,
             batch=batch,
             fixed={"b2": digest(self._agent.weights()), "questions": budget.questions, "group": budget.group},
+            is_threaded=not settings.has_stand_ins,
         )
-        learner = VisionLearner(self._agent, self._data.training, budget)
+        learner = VisionLearner(self._agent, questions, budget)
         _, outcome = run_ppo(lambda: learner, plan, settings.flow, self._reporter, actors=settings.actors)
         assert outcome is not None
         self.metrics["ppo"] = {name: outcome.metrics[name] for name in ("updates", "rollouts", "dropped")}
 
-    def _measure(self, stage: str) -> None:
+    def _measure(self, stage: str, twin: VisionAgent | None = None) -> None:
+        alpha = None if stage in ("blind", "b0") else self._settings.decoding.alpha
+        weights = [digest(each.weights()) for each in (self._agent, twin) if each]
+        self._record(stage, [*weights, alpha], lambda: self._evaluator.rows(alpha, twin))
+
+    def _record(self, stage: str, setup: list[Any], measure: Callable[[], Iterable[dict[str, Any]]]) -> None:
         """A resumed run reads what it has already measured."""
         self._reporter.end_progress()
-        alpha = None if stage in ("blind", "b0") else self._settings.decoding.alpha
-        setup = [digest(self._agent.weights()), fingerprint(self._data.held_out), alpha, self._limit]
-        path, key = self._reporter.output / "evaluations" / f"{stage}.jsonl", derive_id(json.dumps(setup))
+        key = derive_id(json.dumps([evaluation.SCORES_VERSION, fingerprint(self._data.held_out), self._limit, setup]))
+        path = self._reporter.output / "evaluations" / f"{stage}.jsonl"
         rows = [row for _, row in read_rows(path)] if path.exists() else []
         if [row.get("setup") for row in rows] != [key] * len(self._data.held_out):
             _log.info("measuring %s on %d questions", stage, len(self._data.held_out))
-            write_jsonl(path, rows := [row | {"setup": key} for row in self._evaluator.rows(alpha)])
-        self.metrics[stage] = found = means([row["scores"] for row in rows])
+            write_jsonl(path, rows := [row | {"setup": key} for row in measure()])
+        self.metrics[stage] = found = self._evaluator.summary(rows)
         self._reporter.log({f"eval/{stage}/{name}": value for name, value in found.items()}, 0)
         _log.info("%s: %s", stage, ", ".join(f"{name} {value:.3f}" for name, value in found.items()))
 
@@ -214,7 +251,7 @@ def read_questions(source: Mapping[str, Any]) -> list[VisualQuestion]:
 def make_actor(config: Mapping[str, Any]) -> VisionActor:
     budget = unflatten(TrainingSettings, config)
     agent, _ = load_agent(Path(config["start"]), BlobStore().get, cache=feature_cache(), devices=budget.devices)
-    return VisionActor(agent, read_questions(config["samples"]), budget, config["max_new_tokens"])
+    return VisionActor(agent, split_for_reward(read_questions(config["samples"])).ppo, budget, config["max_new_tokens"])
 
 
 def _payloads(source: Mapping[str, Any]) -> Iterable[Mapping[str, Any]]:

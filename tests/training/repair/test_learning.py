@@ -22,7 +22,7 @@ from trainwire.training.repair.episodes import EpisodeRunner
 from trainwire.training.repair.inference import load_encoder
 from trainwire.training.repair.patches import BadPatch
 from trainwire.training.repair.ppo import RepairActor, RepairLearner, load_policy, plan
-from trainwire.training.repair.prompts import PromptSettings, Snippet
+from trainwire.training.repair.prompts import PromptSettings, Snippet, SnippetFormatter
 from trainwire.training.repair.recipe import EpisodeSettings, RepairSettings
 from trainwire.training.sft import SFTSettings
 
@@ -114,6 +114,42 @@ def test_the_penalty_falls_on_the_unusable_reply_alone(tiny_model, other, expect
     settings = RepairSettings(rules=EpisodeSettings(agent="planner"), dataset="", model_path=tiny_model, lora_rank=0)
     rows = RepairLearner(settings, load_policy(settings, tiny_model)).rows([episode([(0, None)] * 2), episode(other)])
     assert rows["advantages"][:, 1].tolist() == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_critic_learns_the_return_and_becomes_the_baseline(pair, taught):
+    learner, batch = pair(taught("cgm"), lora_rank=2, critic=True, lr=0.01, minibatch=8)
+    batch = [replace(each, steps=[replace(each.steps[0], reward=1.0)]) for each in batch]  # no group has an advantage
+    first, *_, last = (learner.update(batch, 0) for _ in range(30))
+    assert first["train/value_loss"] == pytest.approx(1) and first["train/policy_loss"] == pytest.approx(-1, abs=0.01)
+    assert last["train/value_loss"] < 0.1 and abs(last["train/policy_loss"]) < 0.3
+
+    other, _ = pair(taught("cgm"), lora_rank=2, critic=True)
+    other.restore(learner.weights(), learner.state())
+    torch.testing.assert_close(other.score(rows := other.rows(batch)).values, learner.score(rows).values)
+
+
+def test_a_batch_with_no_fix_keeps_the_format_penalty_small(pair, tiny_model):
+    learner, batch = pair(tiny_model, lora_rank=0)
+    batch = [replace(each, steps=[replace(each.steps[0], reward=-0.1 * (n % 2))]) for n, each in enumerate(batch)]
+    assert abs(learner.update(batch, 0)["train/policy_loss"]) <= 0.05
+    assert learner.rows(batch)["advantages"].abs().max() == pytest.approx(0.05)
+
+
+def test_sft_shows_the_place_of_the_fix_and_episodes_only_the_suspects(dataset, row):
+    files = row["files"] | {"check.py": "import calc\nassert calc.double(2) == getattr(calc, 'ad' + 'd')(2, 2)\n"}
+    (example,) = dataset(row | {"files": files, "issue": "double is wrong"})
+    prompts = PromptSettings(snippets=SnippetFormatter(max_snippets=1))
+    runner = EpisodeRunner(EpisodeSettings(agent="cgm", prompts=prompts), "")
+    assert runner.sft_pairs(example)[0][0].sections["Snippets"].startswith("calc.py:5-6")
+    assert [each.start for each in runner.env(example).reset().snippets] == [1]
+
+
+def test_a_long_failure_keeps_its_place_and_its_error():
+    printed = "____ test_a ____\ntest_a.py:2: in test_a\n    assert f()\n    ^^^\nE   assert 0\nE    + a\nE    + b\nE"
+    assert PromptSettings().failure(printed) == printed
+    assert PromptSettings(max_failure_lines=4).failure(printed).splitlines() == [
+        *("test_a.py:2: in test_a", "    assert f()", "E   assert 0", "E    + a")
+    ]
 
 
 def test_a_rollout_that_does_not_fit_is_refused(pair, tiny_model):

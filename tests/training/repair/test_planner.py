@@ -85,6 +85,16 @@ def test_a_demonstration_is_an_episode_that_earns_the_reward(workspace, play):
     replies = [reply for _, reply in demonstration(workspace(), RULES)]
     outcomes, _, (model_input,) = play(*replies)
     assert outcomes[-1].reward == 1 and model_input.snippets[0].start == 5
+    before_repair = PlannerAgent().prompt(outcomes[-3].observation).sections
+    assert "6|    return a - b" in before_repair["Snippets"] and "Line 6 of add is wrong." in before_repair["Memory"]
+    assert model_input.plan == "Change line 6 of add."
+
+
+@pytest.mark.parametrize("steps", [2, 3, 4])
+def test_a_demonstration_with_few_steps_still_repairs_the_right_place(workspace, play, steps):
+    rules = EpisodeSettings(agent="planner", max_steps=steps)
+    outcomes, _, (model_input,) = play(*(reply for _, reply in demonstration(workspace(), rules)), rules=rules)
+    assert outcomes[-1].reward == 1 and [each.start for each in model_input.snippets] == [5]
 
 
 def test_the_cgm_agent_is_rewarded_by_the_tests(workspace, row):

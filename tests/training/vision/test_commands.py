@@ -9,8 +9,10 @@ import trainwire
 from trainwire.kafka.blobs import BlobStore
 from trainwire.training.vision import signs
 from trainwire.training.vision.agent import best_stage
+from trainwire.training.vision.evaluation import LABELS
 
 STAGES = ["blind", "b0", "b1", "b2", "b3"]
+SCORES = {"vqa_accuracy", "unguided", "hallucination_rate", "unsupported_rate", "fluency", "flow_reward"}
 SMALL = ["--flow-steps", 60, "--updates", 2, "--questions", 4, "--device", "cpu", "--no-progress", "--json"]
 
 
@@ -37,8 +39,8 @@ def test_all_stages_train_through_kafka_resume_and_answer(trainwire_stack, train
     metrics = result["metrics"]
     assert metrics["b3"]["vqa_accuracy"] > metrics["blind"]["vqa_accuracy"]
     assert metrics["ppo"] == {"updates": 2, "rollouts": 32, "dropped": 0}
-    rows = [line.split(" | ") for line in Path(result["table"]).read_text().splitlines()[3:]]
-    assert [row[1] for row in rows] == [f"{metrics[stage]['vqa_accuracy']:.3f}" for stage in STAGES]
+    rows = [line.split(" | ") for line in Path(result["table"]).read_text().splitlines()[4:]]
+    assert [row[1] for row in rows] == [f"{metrics[stage]['vqa_accuracy']:.3f}" for stage in LABELS]
     assert Image.open(result["plot"]).format == "PNG"
 
     samples = {each.payload["id"]: each.payload for each in trainwire.replay("samples", run_id=run_id)}
@@ -70,15 +72,16 @@ def test_with_no_data_and_no_broker_the_generated_task_runs_and_can_be_moved(com
     flags = [*SMALL, "--flow-steps", 2, "--max-steps", 2, "--output", "first", "--run-id", "signs"]
     assert set(command("train", "vision", *flags, "--stage", "b0")["metrics"]) == {"questions", "commonest", "b0"}
     metrics = command("train", "vision", *flags)["metrics"]
-    assert all({"vqa_accuracy", "hallucination_rate", "fluency", "flow_reward"} == set(metrics[s]) for s in STAGES)
+    assert all(set(metrics[stage]) == SCORES for stage in LABELS)
     Path("first").rename("moved")
     assert "means" in command("ask", "moved", "What does this sign mean in Esk?", "--image", "moved/example.png")
 
 
 def test_a_plan_is_never_called_a_success(train, command, colours, tmp_path):
     for name in "abc":
+        goal = {"task_desc": "Which colour ?", "high_descs": ["What is this ?"]}
         plan = {"high_pddl": [{"discrete_action": {"action": "Pale", "args": ["yellow"]}}]}
-        trial = {"task_id": name, "plan": plan, "turk_annotations": {"anns": [{"task_desc": "Which colour ?"}]}}
+        trial = {"task_id": name, "plan": plan, "turk_annotations": {"anns": [goal]}}
         (tmp_path / "alfred" / name).mkdir(parents=True)
         (tmp_path / "alfred" / name / "traj_data.json").write_text(json.dumps(trial))
     result = train("--data", "alfred", "--alpha", 20, "--flow-steps", 20, "--gradient-checkpointing")
@@ -86,6 +89,8 @@ def test_a_plan_is_never_called_a_success(train, command, colours, tmp_path):
     assert "success" not in json.dumps(result["metrics"]) + Path(result["table"]).read_text()
     assert command("ask", result["checkpoint"], "Which colour ?").startswith("pale yellow\n")
     assert "leave out --image" in command("ask", result["checkpoint"], "?", "--image", colours / "0.png", code=2)
+    steps = train("--data", "alfred", "--alfred-steps", "--alpha", 20, "--flow-steps", 20, "--stage", "b1")["metrics"]
+    assert steps["b1"]["plan_exact_match"] == steps["b1"]["step_accuracy"] == 1
 
 
 def test_mistakes_are_reported(train, command, colours, tiny):

@@ -8,7 +8,8 @@ from PIL import Image
 
 from trainwire.errors import TrainwireError
 from trainwire.training.vision import signs
-from trainwire.training.vision.datasets import MAX_PASSAGE_CHARS, load_dataset, read_passages, simulator_metrics
+from trainwire.training.vision.alfred import simulator_metrics
+from trainwire.training.vision.datasets import MAX_PASSAGE_CHARS, load_dataset, read_passages
 from trainwire.training.vision.questions import decode
 from trainwire.training.vision.recipe import DataSettings
 
@@ -117,6 +118,22 @@ def test_alfred_gives_a_plan_for_each_instruction_and_is_split_by_trial(tmp_path
     write(tmp_path / "task/b/traj_data.json", {"task_id": "b"})
     with pytest.raises(TrainwireError, match=r"b/traj_data.json has no plan"):
         load(tmp_path)
+
+
+def test_alfred_gives_episodes_of_steps_each_with_its_frame_and_instruction(tmp_path):
+    for name in "ab":
+        own = trial(name)
+        own["images"] = [{"image_name": f"{n}.png", "high_idx": n // 2, "low_idx": n // 2} for n in range(4)]
+        for annotation in own["turk_annotations"]["anns"]:
+            annotation["high_descs"] = ["Walk to the desk.", "Rinse it."]
+        write(tmp_path / name / "traj_data.json", own)
+    frames = [store(write(tmp_path / f"a/raw_images/{n}.jpg", n).read_bytes()) for n in range(4)]
+    steps = [each for each in everything(load(tmp_path, alfred_steps=True)) if each.id.startswith("a/0/")]
+    assert [(each.text, each.image, each.target) for each in steps] == [
+        ("Wash a mug. Done: nothing. Now: Walk to the desk.", frames[0], "gotolocation desk"),
+        ("Wash a mug. Done: gotolocation desk. Now: Rinse it.", frames[2], "cleanobject mug"),
+    ]
+    assert [each.id[-2:] for each in load(tmp_path, alfred_steps=True, eval_limit=1).held_out] == ["/0", "/1"]
 
 
 @pytest.mark.parametrize("word", ["goal_condition", "postcondition"])

@@ -1,3 +1,4 @@
+import random
 from dataclasses import replace
 from statistics import fmean
 
@@ -6,13 +7,16 @@ import pytest
 import torch
 
 from trainwire.schemas import Trajectory
-from trainwire.training.checkpoints import pack_weights
+from trainwire.training.checkpoints import load_checkpoint, pack_weights
 from trainwire.training.vision import FlowGuidedDecoder
 from trainwire.training.vision.agent import ModelInfo, load_agent
 from trainwire.training.vision.evaluation import VisionEvaluator
+from trainwire.training.vision.flow import FlowInput, FlowModel
 from trainwire.training.vision.ppo import VisionActor, VisionLearner
+from trainwire.training.vision.questions import split_for_reward
+from trainwire.training.vision.reader import PassageReader, Reading
 from trainwire.training.vision.recipe import DecodingSettings
-from trainwire.training.vision.stages import StageTrainer, train_connector, train_flow, train_retrieval
+from trainwire.training.vision.stages import PATIENCE, StageTrainer, train_connector, train_flow, train_retrieval
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +32,8 @@ def b2(new_agent, with_flow, data, budget, blobs, tmp_path_factory):
     agent, trainer = new_agent(lora_rank=2), StageTrainer(tmp_path_factory.mktemp("b2"), 0)
     agent.flow = with_flow.flow
     train_connector(agent, data.training, replace(budget, max_steps=1), trainer)
-    train_retrieval(agent, data.training, data.passages, replace(budget, max_steps=1), trainer)
+    agent.add_knowledge(data.passages)
+    train_retrieval(agent, data.training, replace(budget, max_steps=1), trainer)
     folder = agent.save(ModelInfo("b2", DecodingSettings(), True))
 
     def load():
@@ -75,17 +80,67 @@ def test_the_flow_model_scores_held_out_right_answers_above_every_wrong_one(with
     for question in data.held_out:
         rewards = with_flow.rewards([question] * 4, with_flow.policy.answer_ids(answers))
         assert answers[np.argmax(rewards)] == question.target and 0 < min(rewards) < max(rewards) <= 1
-    assert VisionEvaluator(with_flow, data, 8, 3).flow_ranking() == {"right_above_wrong": 1}
+    assert {row["scores"]["right_first"] for row in VisionEvaluator(with_flow, data, 8, 3).flow_rows()} == {1}
 
 
-def test_the_velocity_field_carries_noise_to_the_right_answer(with_flow, data):
-    flow, questions = with_flow.flow, data.held_out
-    wanted = with_flow.policy.answer_ids([each.target for each in questions])
-    condition = flow.conditions(*with_flow.context(questions), wanted)[:, 0]
-    point = torch.randn(len(questions), flow.codes.shape[1], generator=torch.Generator().manual_seed(0))
-    for step in range(20):
-        point = point + flow.velocity(point, torch.full((len(questions), 1), step / 20), condition) / 20
-    assert (torch.cdist(point, flow.codes).argmin(1) == wanted[:, 0]).float().mean() >= 0.9
+def test_integrating_the_field_writes_the_right_answer(with_flow, data):
+    written = with_flow.flow_answers(data.held_out, 3)
+    assert fmean(answer == each.target for answer, each in zip(written, data.held_out, strict=True)) >= 0.9
+
+
+def test_a_token_is_rewarded_from_its_own_step_on(with_flow, data):
+    question = next(each for each in data.held_out if each.target == "pale yellow")
+    right, wrong = with_flow.step_rewards([question] * 2, with_flow.policy.answer_ids(["pale yellow", "pale red"]))
+    assert (right[:2] > 5 * wrong[:2]).all() and wrong[2] > wrong[1]
+
+
+def test_the_flow_model_reads_facts_that_training_never_asked_about():
+    """Each of 5 kinds of image and 5 towns has a passage: town, kind and answer, which are tokens from 0, 5 and 10."""
+    torch.manual_seed(0)
+    facts = torch.cartesian_prod(torch.arange(5), torch.arange(5, 10))
+    facts = torch.cat([facts, torch.randint(10, 16, [25, 1])], 1)
+    is_new, looks, flow = facts[:, 0] == facts[:, 1] - 5, torch.randn(10, 16), FlowModel(16, 16, 16)
+
+    def given(asked):
+        passages = facts.expand(len(asked), -1, -1)
+        reading = Reading(passages, torch.zeros(len(asked), 25), passages == asked[:, :1, None])
+        return FlowInput(looks[asked[:, 1]], looks[asked[:, 0]], reading)
+
+    flow.reader, asked, new = PassageReader(torch.randn(16, 32), 16, 16), facts[~is_new], facts[is_new]
+    optimizer = torch.optim.Adam(flow.parameters(), 3e-3)
+    for _ in range(150):
+        optimizer.zero_grad()
+        learned = flow.loss(given(asked)._replace(reading=None), asked[:, 2:])[0]
+        (learned + flow.reader.loss(*given(asked), asked[:, 2:])[0]).backward()
+        optimizer.step()
+    flow.eval()
+    assert flow.answer(given(new), 1, []).equal(new[:, 2:])
+    assert not flow.answer(given(new)._replace(reading=None), 1, []).equal(new[:, 2:])
+    rewards = torch.cat([flow.rewards(given(new), torch.full((5, 1), token)) for token in range(10, 16)], 1)
+    assert (rewards.argmax(1) + 10).equal(new[:, 2])
+
+
+def test_the_flow_model_stops_at_its_best_and_never_sees_ppos_questions(new_agent, data, budget, tmp_path):
+    draw, agent, shown = random.Random(0), new_agent(), set()
+    noise = [replace(each, answers=(draw.choice(["red", "green", "blue"]),)) for each in data.training]
+    flow_input = agent.flow_input
+    agent.flow_input = lambda batch: shown.update(batch) or flow_input(batch)
+    train_flow(agent, noise, replace(budget, flow_steps=2000), StageTrainer(tmp_path, 0))
+    best, last = (load_checkpoint(tmp_path / name) for name in ("flow-best", "flow"))
+    assert last.version == best.version + PATIENCE < 2000
+    assert agent.flow.image.weight.equal(best.weights()["image.weight"])
+    parts = split_for_reward(noise)
+    assert shown == {*parts.flow, *parts.validation} and not {q.image for q in shown} & {q.image for q in parts.ppo}
+
+    train_flow(again := new_agent(), noise, replace(budget, flow_steps=2000), StageTrainer(tmp_path, 0))
+    assert load_checkpoint(tmp_path / "flow").version == last.version
+    torch.testing.assert_close(again.weights(), agent.weights(), atol=0, rtol=0)
+
+
+def test_a_blind_twin_has_no_image_in_its_flow_or_its_retriever_either(new_agent, data):
+    agent = new_agent()
+    agent.blind = True
+    assert not agent.flow_input(data.held_out).image.any() and not agent.context(data.held_out)[0].any()
 
 
 def test_alpha_zero_is_plain_decoding_and_a_large_one_follows_the_flow(with_flow, data):
@@ -93,7 +148,7 @@ def test_alpha_zero_is_plain_decoding_and_a_large_one_follows_the_flow(with_flow
     assert unguided == plain != guided
     assert accuracy(with_flow, data, 20) > accuracy(with_flow, data, 0) + 0.3
     log_probs, nothing = torch.randn(2, with_flow.policy.vocabulary).log_softmax(1), torch.zeros(2, 0).long()
-    context = with_flow.context(data.held_out[:2])
+    context = with_flow.flow_input(data.held_out[:2])
     assert FlowGuidedDecoder(with_flow.flow, 0).guide(log_probs, context, nothing).equal(log_probs)
 
 
@@ -122,6 +177,7 @@ def test_a_rollout_that_does_not_fit_is_refused(b2, data, budget):
     changes = [
         {"answer/token_ids": arrays["answer/token_ids"] + 1000},
         {"answer/log_probs": arrays["answer/log_probs"] * np.float32("nan")},
+        {"answer/rewards": arrays["answer/rewards"] * np.float32("nan")},
         {"retrieved/picks": arrays["retrieved/picks"] * 0},
         {"candidates/passages": arrays["candidates/passages"] + 1},
     ]

@@ -1,7 +1,7 @@
 import pytest
 
 from trainwire.training.vision import vqa_accuracy
-from trainwire.training.vision.evaluation import is_hallucinated, normalise, plan_scores
+from trainwire.training.vision.evaluation import is_hallucinated, is_unsupported, normalise, plan_scores
 
 
 @pytest.mark.parametrize(("matches", "score"), [(0, 0), (1, 0.3), (2, 0.6), (3, 0.9), (4, 1), (10, 1)])
@@ -36,10 +36,10 @@ def test_with_few_references_any_match_is_right():
     assert [vqa_accuracy(answer, ["the left lung"]) for answer in ("Left lung.", "lung", "")] == [1, 0, 0]
 
 
-def test_a_hallucination_has_a_word_from_nowhere():
-    given = ["Is it a cat or a fox?", "Owls hunt at night."]
-    found = [is_hallucinated(answer, ["cat"], given) for answer in ("a cat", "fox", "owls", "black cat")]
-    assert found == [False, False, False, True]
+def test_a_wrong_answer_is_a_hallucination_even_if_a_passage_or_the_question_has_its_words():
+    given, answers = ["Is it a cat or a fox?", "Owls hunt at night."], ("it is a cat", "fox", "owls", "black cat", "")
+    assert [is_hallucinated(answer, ["cat"], given[0]) for answer in answers] == [False, True, True, True, False]
+    assert [is_unsupported(answer, ["cat"], given) for answer in answers] == [False, False, False, True, False]
 
 
 def test_plans_are_compared_by_step_and_by_word():

@@ -8,7 +8,7 @@ from trainwire.training.language.causal_lm import IGNORED
 from trainwire.training.vision import FlowGuidedDecoder, MSCConnector, RAGModule
 from trainwire.training.vision.encoders import ImageFeatures
 from trainwire.training.vision.questions import Passage
-from trainwire.training.vision.recipe import ArchitectureSettings
+from trainwire.training.vision.retrieval import KnowledgeBase
 
 
 def reach(scan, patch):
@@ -25,6 +25,12 @@ def test_scans_carry_a_patch_both_ways_and_come_back_in_patch_order():
     assert along.argmax() == across.argmax() == 7
     assert along[[5, 6, 8, 9]].min() > 5 * along[[2, 12]].max() > 0
     assert across[[2, 12]].min() > 5 * along[[2, 12]].max()
+
+
+def test_pooling_leaves_fewer_tokens_that_depend_on_every_patch():
+    connector, patches = MSCConnector(8, 16, 32, "mlp", pool=2), torch.randn(1, 49, 8, requires_grad=True)
+    (tokens := connector(patches)).square().sum().backward()
+    assert tokens.shape == (1, 4, 16) and patches.grad.abs().sum(2).all()
 
 
 def test_the_cross_scan_treats_rows_and_columns_alike():
@@ -48,12 +54,12 @@ def test_features_are_the_encoders_patches_and_are_computed_once(tiny, data, blo
 
 @pytest.mark.parametrize("language", ["llama", "gpt2", "mamba", "mamba2"])
 def test_a_padded_batch_writes_and_scores_as_transformers_does_one_by_one(new_agent, data, language):
-    agent, questions = new_agent(language), data.training[:4]
+    agent, questions = new_agent(language), [*data.training[:3], data.training[1]]
     policy, texts, patches = agent.policy, [each.text for each in questions], agent.patches(questions)
     with torch.no_grad():
         prompts = policy.prompts(texts, patches)
         written, probs = FlowGuidedDecoder().generate(policy, prompts, 4)
-        assert not prompts.attended.all()
+        assert not prompts.attended.all() and prompts.copies.tolist() == [0, 1, 2, 1]
         for row in range(4):
             alone = policy.prompts(texts[row : row + 1], patches[row : row + 1]).embeddings
             theirs = policy.language.generate(inputs_embeds=alone, max_new_tokens=4, do_sample=False, pad_token_id=0)
@@ -67,10 +73,10 @@ def test_a_prompt_that_is_too_long_says_so(new_agent, data):
         new_agent("gpt2", grid=8).answer(data.training[:1], 1, None)
 
 
-def retriever(groups, **design):
+def retriever(groups, candidates=32):
     vectors = torch.nn.functional.normalize(torch.tensor([[1, 0.0], [1, 0.3], [1, 0.45], [0, 1]]))
     passages = [Passage(str(number), "", group) for number, group in enumerate(groups)]
-    return RAGModule(passages, vectors, 3, 4, ArchitectureSettings(**design))
+    return RAGModule(KnowledgeBase(passages, vectors, candidates), 3, 4, 2)
 
 
 def test_passages_are_drawn_with_the_chances_that_their_log_probs_state():

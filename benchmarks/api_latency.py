@@ -1,6 +1,8 @@
-"""How quickly the API answers 8 clients at once, with 100,000 evidence nodes in the graph.
+"""How quickly each route of the page answers 8 clients at once, with 10,000 runs and 100,000 evidence nodes.
 
 It starts a stack of its own. The peer is a bare FastAPI app that reads the same body, or one node by its key.
+Eight runs have 2,000 steps of metrics and 2,048 completions. Seven of those have 20,000 lines, and one a million.
+To have 1 GB of other runs' events too, give the `full` home of one_run.py.
 """
 
 import argparse
@@ -20,15 +22,19 @@ from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlencode
 
+import trainwire
 from trainwire.diagnosis.catalogue import load_catalogue
 from trainwire.diagnosis.incidents import advice, incidents
 from trainwire.diagnosis.ranking import diagnose
 from trainwire.infra import ports, stack
+from trainwire.kafka.admin import partition_offsets
+from trainwire.kafka.producer import EventWriter
 from trainwire.knowledge import history
 from trainwire.knowledge.graph import Graph
-from trainwire.schemas import Evidence, RunEvent, Symptom
+from trainwire.schemas import Completion, Evidence, LogChunk, Metrics, RunEvent, Symptom
 from trainwire.schemas.events import derive_id
 from trainwire.settings import Settings
+from trainwire.streams.app import GROUP
 
 CLIENTS = 8
 RANKS = 10  # each shows its run's symptom, and so adds one evidence node
@@ -80,6 +86,34 @@ def fill(graph, catalogue, runs):
     return graph.read("MATCH (event:LogEvent) RETURN count(event) AS count")[0]["count"]
 
 
+def long_run(number):
+    chance, common = random.Random(number), {"run_id": f"run-{number}", "stream": "long", "since": 1.7e9 + 60 * number}
+    for step in range(1, 2001):
+        values = {name: 1 + chance.random() / 9 for name in ("loss", "reward", "entropy", "grad_norm", "value_loss")}
+        yield Metrics(**common, ts=common["since"] + step / 99, seq=step, step=step, values=values)
+    for first in range(0, 20_000 if number else 1_000_000, 500):
+        text = [
+            f"[rank{n % 4}]: wrote shard {n} to /data/{chance.randbytes(16).hex()}" for n in range(first, first + 500)
+        ]
+        yield LogChunk(**common, ts=common["since"], first_line=first + 1, lines=text)
+    for index in range(2048):
+        text, reward = " ".join(chance.choices(SEARCHES, k=40)), chance.random()
+        said = Completion(step=index // 32, index=index, group=str(index // 8), prompt="Why?", text=text, reward=reward)
+        yield said.to_trajectory(common["run_id"])
+
+
+def send_long_runs(settings):
+    """Waits until the processors have read them."""
+    if not any(each.step == 2000 for each in trainwire.replay("metrics", run_id="run-0", settings=settings)):
+        with EventWriter(settings=settings) as writer:
+            for event in itertools.chain.from_iterable(map(long_run, range(CLIENTS))):
+                writer.send(event)
+    while any(
+        p.lag for topic in partition_offsets(settings, ("logs", "metrics"), GROUP).values() for p in topic.values()
+    ):
+        time.sleep(2)
+
+
 def logs(catalogue):
     """2,000 lines of progress, then a traceback."""
     progress = "".join(f"step {n} | loss {1 / (n + 1):.4f} | reward {n / 9:.1f} | lr 3e-4\n" for n in range(2000))
@@ -118,13 +152,29 @@ def workloads(bodies, runs):
     nodes = [f"Symptom:{HUB}", "Fault:gpu-oom", "Algorithm:PPO|sb3", "Action:gpu-oom/lower-batch-size"]
     nodes += [f"TrainingRun:{run_id}" for run_id in ids[:4]]
     filters = [{}, {"framework": "verl"}, {"algorithm": "SAC"}, {"version": derive_id(0)[:7]}]
+    lists = [*filters, {"q": "77"}, {"status": "failed"}, {"status": "running"}, {"attention": True}, {"offset": 5000}]
+    long = [{"run_id": f"run-{number}"} for number in range(CLIENTS)]
+    browsing = [{"limit": 0}, {"first_step": 9, "last_step": 9}, {"sort": "worst"}, {"q": "nccl timeout lr"}]
     return {
         "diagnose a log": [("/v1/diagnose", body) for body in bodies],
         "a diagnosis's graph": [(f"{path}/graph", None) for path in stored],
         "expand": gets("graph/expand", [{"node": node, "limit": 20} | only for node in nodes for only in filters]),
         "search": gets("graph/search", [{"q": text} | only for text in SEARCHES for only in filters]),
         "filters": gets("graph/filters", [{}]),
-        "list of runs": gets("runs", [{"limit": 100} | only for only in (*filters, {"q": "77"})]),
+        "list of runs": gets("runs", [{"limit": 50} | only for only in lists]),
+        "approvals": gets("approvals", [{}]),
+        "faults": gets("faults", [{}]),
+        "a run": [(f"/v1/runs/{run_id}", None) for run_id in ids],
+        "a diagnosis": [(path, None) for path in stored],
+        "evidence": gets("evidence", [{"run_id": run_id} for run_id in ids]),
+        "charts": gets("series", long),
+        "log streams": gets("logs/streams", long),
+        "log window": gets("logs", [run | at for run in long for at in ({}, {"around": 12_345}, {"rank": 3})]),
+        "log search": gets("logs", [run | {"q": "shard 19999 "} for run in long]),
+        "rollouts": gets("rollouts", [run | query for run in long for query in browsing]),
+        "diff": gets("diff", [{"bad": run["run_id"], "good": "run-1"} for run in long]),
+        "triage": gets("triage", [{}, {"q": "77"}]),
+        "report": gets("report", long),
         "timeline": gets("timeline", [{"run_id": run_id} for run_id in ids]),
         "plan": [(f"{path}/plan", None) for path in stored],
     }, [(f"/node?id={run_id}", None) for run_id in ids]
@@ -145,6 +195,7 @@ def main():
     parser.add_argument("--evidence", type=int, default=100_000)
     parser.add_argument("--seconds", type=float, default=8, help="for each row")
     parser.add_argument("--home", type=Path, help="keep the stack and its graph here, for the next time")
+    parser.add_argument("--only", nargs="+", help="these rows")
     args = parser.parse_args()
     os.environ["TRAINWIRE_API_RATE"] = "100000"
     catalogue, runs = load_catalogue(), args.evidence // RANKS
@@ -154,6 +205,7 @@ def main():
             cleanup.callback(stack.down, settings)
         settings = stack.up(settings, backend="jvm", ports=dict.fromkeys(("kafka", "neo4j", "api"), 0))
         evidence = fill(cleanup.enter_context(closing(Graph(settings))), catalogue, runs)
+        send_long_runs(settings)
         port = ports.choose(None)
         clean = {name: value for name, value in os.environ.items() if not name.startswith("TRAINWIRE_")}
         peer = subprocess.Popen([sys.executable, "-c", PEER, str(port)], env=clean | {"TRAINWIRE_HOME": settings.home})
@@ -172,7 +224,7 @@ def main():
 
         report("peer: read the body", reading, reading)
         report("peer: one node", looking, looking)
-        for name, requests in ours.items():
+        for name, requests in ((name, ours[name]) for name in args.only or ours):
             figures = p95(settings.api.removeprefix("http://"), settings.token, requests, args.seconds)
             report(name, figures, reading if requests[0][1] else looking)
 

@@ -180,7 +180,7 @@ def _choose_ports(
             port = ports.choose(None if service.name in wanted else default, others)
         elif service.name in running and port == before.ports.get(name):
             pass
-        elif name != service.name:
+        elif name != service.name or wanted.get(name) == 0:
             # The service works without this very port, so choose another.
             if port in others or ports.bind_error(port):
                 port = ports.choose(None, others)

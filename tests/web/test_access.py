@@ -26,9 +26,9 @@ def role_for(method, path):
     """The rule of docs/api.md, stated apart from the code that enforces it."""
     if path == "/v1/blobs":  # only an invitation has this role, so the route is not in the reference
         return "upload"
-    if re.search(r"/(approve|deny|approval)", path):
+    if re.search(r"/(approve|deny)$", path):
         return "approve"
-    return "read" if method == "GET" or path in ("/v1/diagnose", "/v1/notes") else "write"
+    return "read" if method == "GET" or path in ("/v1/diagnose", "/v1/notes", "/v1/report") else "write"
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from trainwire.errors import TrainwireError
 from trainwire.training.devices import DeviceSettings, choose_device
+from trainwire.training.grpo.attention import use_grouped_attention
 from trainwire.training.grpo.recipe import SamplingSettings
 from trainwire.training.language.causal_lm import ModelSettings, load_model, load_tokenizer, predict
 
@@ -36,6 +37,7 @@ class LanguagePolicy:
         self.max_length: int = getattr(config, "max_position_embeddings", None) or 2**31
         device, self._bf16 = choose_device(devices)
         self.model = load_model(model, seed, torch.bfloat16 if self._bf16 else torch.float32).to(device).eval()
+        use_grouped_attention(self.model)
         given = self.model.generation_config.eos_token_id
         self._stops = {
             end_of_turn(self.tokenizer),

@@ -16,7 +16,7 @@ from trainwire.training.language.causal_lm import IGNORED
 from trainwire.training.vision.retrieval import LOGIT_SCALE
 
 RANK = 32
-DROPOUT = 0.2
+DROPOUT = 0.3
 MATCH_SCALE = 4.0  # lets the weights of the exact matches grow within a few dozen steps
 
 
@@ -50,7 +50,7 @@ class PassageReader(nn.Module):  # type: ignore[misc]
         by_meaning, by_words, by_sequence, by_question = self.matches
 
         depicted = torch.einsum("br,bnlr->bnl", self.image(self.dropout(image)), shown) / RANK**0.5
-        passages = depicted.masked_fill(~is_real, -torch.inf).logsumexp(2)
+        passages = depicted.masked_fill(~is_real | reading.is_asked, -1e4).logsumexp(2).clamp(min=-30)
         passages = passages + by_meaning * LOGIT_SCALE * reading.similarity
         passages = passages + by_words * MATCH_SCALE * reading.is_asked.sum(2)
 

@@ -23,8 +23,8 @@ from trainwire.training.vision.questions import VisualQuestion, fingerprint, spl
 from trainwire.training.vision.reader import PassageReader
 from trainwire.training.vision.recipe import TrainingSettings
 
-FLOW_RATE, FLOW_BATCH = 3e-3, 64
-VALIDATE_EVERY, PATIENCE = 20, 100  # steps
+FLOW_RATE, READER_RATE, FLOW_BATCH = 3e-3, 1e-3, 64
+VALIDATE_EVERY, PATIENCE = 10, 60  # steps
 MAX_VALIDATED = 512  # questions
 
 _log = logging.getLogger(__name__)
@@ -162,6 +162,7 @@ def train_flow(
     flow.requires_grad_(False)
     if agent.knowledge:
         reader, identity = agent.add_reader(), identity | {"knowledge": fingerprint(agent.knowledge.passages)}
+        own = replace(own, learning_rate=READER_RATE)
         validate = validation(lambda batch: reader_loss(reader, batch)[0])
         trainer.fit(
             _name("reader", agent, questions), reader, reader_loss, parts.flow, None, own, identity, validate=validate

@@ -35,7 +35,7 @@ class Terminal:
         print(text.encode(encoding, "replace").decode(encoding), file=self._stream)
 
     def item(self, marker: str, text: str, style: str = DIM) -> None:
-        width = self._width - len(marker) - 3
+        width = max(30, self._width - len(marker) - 3)  # a marker may be a long path
         rows = textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)
         for number, row in enumerate(rows):
             lead = self.styled(marker, style) if number == 0 else " " * len(marker)

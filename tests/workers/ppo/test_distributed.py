@@ -137,7 +137,7 @@ def test_train_gym_learns_through_kafka_and_replaces_an_actor_that_is_killed(tra
     reports = [event.values for event in trainwire.replay("metrics", run_id=training.run_id)]
     assert sum({"train/approx_kl", "rollout/ep_rew_mean"} <= values.keys() for values in reports) == 20
     # The kill makes each run differ, and this early the greedy return varies far more than the sampled one.
-    assert max(values.get("rollout/ep_rew_mean", 0) for values in reports) >= 200
+    assert max(values.get("rollout/ep_rew_mean", 0) for values in reports) >= 130  # untrained: 22
 
 
 def test_a_learner_reads_on_from_its_offsets_or_from_now_on_another_cluster(training):

@@ -132,7 +132,7 @@ def test_without_a_stack_cartpole_is_learnt_in_one_process_and_the_user_is_told(
     assert main(["train", "gym", "--env", "CartPole-v1", "--steps", "40000", "--output", str(tmp_path), "--json"]) == 0
     printed = capsys.readouterr()
     assert json.loads(printed.out.splitlines()[-1])["metrics"]["eval_return"] >= 400
-    assert "rollouts are not stored" in printed.err
+    assert "rollouts are not kept" in printed.err
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,16 @@ class MSCConnector(nn.Module):  # type: ignore[misc]
             self.scan_norm, self.gate_norm = nn.RMSNorm(width), nn.RMSNorm(width)
             self.gate, self.down = nn.Linear(width, 4 * width), nn.Linear(2 * width, width)
 
+    @torch.no_grad()  # type: ignore[untyped-decorator]
+    def centre(self, patches: Tensor) -> None:
+        """Start from what tells these images apart. Most of an encoder's output is the same for all of them."""
+        norm = self.projection[0]
+        values = functional.layer_norm(patches.float(), norm.normalized_shape)
+        mean = values.mean((0, 1))
+        if (spread := (values - mean).square().mean().sqrt()) > 1e-4:
+            norm.weight.fill_(1 / spread)
+            norm.bias.copy_(-mean / spread)
+
     def forward(self, patches: Tensor) -> Tensor:
         hidden = self.projection(patches).float()
         if self.scan != "mlp":

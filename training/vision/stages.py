@@ -25,7 +25,7 @@ from trainwire.training.vision.recipe import TrainingSettings
 
 FLOW_RATE, READER_RATE, FLOW_BATCH = 3e-3, 1e-3, 64
 VALIDATE_EVERY, PATIENCE = 10, 60  # steps
-MAX_VALIDATED = 512  # questions
+MAX_VALIDATED, CENTRED_ON = 512, 128  # questions
 
 _log = logging.getLogger(__name__)
 
@@ -120,6 +120,7 @@ def train_connector(
         return _answer_loss(agent, batch, None)
 
     name = _name("b0", agent, questions)
+    agent.policy.connector.centre(agent.patches(questions[:: 1 + len(questions) // CENTRED_ON]))
     identity = _identity(agent, questions)
     identity |= {key: getattr(agent.design, key) for key in ("connector", "width", "lora_rank", "pool")}
     trainer.fit(name, agent.policy, loss, questions, budget.connector_epochs, budget, identity, _length)

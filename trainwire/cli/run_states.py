@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass, fields, replace
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -65,6 +66,15 @@ class StackApi:
         return request_json("the stack's API", f"{self._url}/v1/{path}?{query}", self._token, API_TIMEOUT_S)
 
     def log_page(self, run_id: str, query: LogQuery) -> LogPage:
+        """The API searches briefly at a time. This asks on until there is a match, or the query's time is up."""
+        deadline, side = time.monotonic() + query.seconds, "after" if query.before is None else "before"
+        while not ((page := self._log_page(run_id, query)).complete or page.lines or query.around):
+            if time.monotonic() > deadline or getattr(page, side) == getattr(query, side):
+                break
+            query = replace(query, **{side: getattr(page, side)})
+        return page
+
+    def _log_page(self, run_id: str, query: LogQuery) -> LogPage:
         given = {name: value for name, value in vars(query).items() if name not in ("search", "seconds")}
         page = self.get("logs", run_id=run_id, q=query.search, **given)
         page["lines"] = [LogLine(**_known(LogLine, row)) for row in page["lines"]]

@@ -7,6 +7,7 @@ import re
 from array import array
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 Point = tuple[float, float]  # a step and a value
@@ -99,15 +100,16 @@ def _parting(name: str, good: Sequence[Point], bad: Sequence[Point]) -> Parting 
         return None
     steps, values = zip(*good, strict=True)
     least = LEAST_SHARE * (max(values) - min(values) or abs(values[0]))
+    jumps = [abs(a - b) for a, b in pairwise(values)]
     apart: list[Parting] = []
     for step, value in bad:
         if not steps[0] <= step <= steps[-1]:
             continue
         at = bisect_left(steps, step)
-        near = values[max(at - 5, 0) : at + 6]
-        noise = sorted(abs(a - b) for a, b in zip(near, near[1:], strict=False))[(len(near) - 1) // 2]  # noqa: RUF007
-        around = values[at : at + 1] if steps[at] == step else values[at - 1 : at + 1]
-        if min(abs(value - each) for each in around) <= max(NOISE_WIDTHS * noise, least):
+        gap = abs(value - values[at])
+        gap = gap if steps[at] == step else min(abs(value - values[at - 1]), gap)
+        near = jumps[max(at - 5, 0) : at + 5]
+        if gap <= least or gap <= NOISE_WIDTHS * sorted(near)[len(near) // 2]:
             apart.clear()
             continue
         apart.append(Parting(name, step, values[at], value))

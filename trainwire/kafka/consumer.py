@@ -29,7 +29,9 @@ from trainwire.settings import Settings
 CONNECT_TIMEOUT = 5.0
 MAX_SEEN_IDS = 1_000_000  # bounds the memory for deduplication, in a read that never ends
 LONG_POLL = {"fetch.wait.max.ms": 100}  # for a consumer that waits for new events
-SHORT_PREFETCH = {"queued.max.messages.kbytes": 4096, "fetch.queue.backoff.ms": 1}  # a seek discards what is queued
+# A seek past other runs' events discards what has been fetched ahead.
+SHORT_PREFETCH = {"max.partition.fetch.bytes": 2**17, "fetch.queue.backoff.ms": 1}
+PREFETCH_KB, ROLLOUT_PREFETCH_KB = 64, 4096  # each message that is read in vain costs time, and rollouts are large
 MAX_UNINDEXED_BYTES = 2**24  # that a run's reader fetches before it asks the index again
 
 
@@ -54,9 +56,10 @@ class TopicConsumer:
         self.settings, self.name = settings, topic.kafka_name
         self._in_group = "group.id" in (config or {})
         self._find_spans: Callable[[], RunSpans | None] | None = None
-        if run_id and topic.name in INDEXED and not self._in_group:
+        if run_id and topic.name in INDEXED and (find_spans or settings.api) and not self._in_group:
             self._find_spans = partial(find_spans or partial(ask_api, settings), topic.name, run_id)
-            config = SHORT_PREFETCH | dict(config or {})
+            ahead = ROLLOUT_PREFETCH_KB if topic.name == "trajectories" else PREFETCH_KB
+            config = SHORT_PREFETCH | {"queued.max.messages.kbytes": ahead} | dict(config or {})
         self.client = connect(Consumer, consumer_config(settings, config))
         self.offsets: dict[int, int] = {}  # the next to be read
         self.at_end: set[int] = set()

@@ -43,6 +43,7 @@ def main() -> None:
     app = create_app(settings, _limits(), optional, public_links(public) if public else None)
     background.log.setLevel(logging.INFO)
     background.start(settings)
+    sys.setswitchinterval(0.001)  # a request waits this long after each read of a socket, while another computes
     uvicorn.run(
         app,
         host=host,

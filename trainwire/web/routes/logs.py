@@ -14,7 +14,7 @@ from trainwire.web.models import NameQuery, RunId
 router = APIRouter(tags=["runs"], dependencies=[READ])
 
 MAX_NUMBER = 2**53
-SEARCH_S = 2.0
+SEARCH_S = 0.2
 
 
 def _number(description: str) -> object:

@@ -34,6 +34,10 @@ SHOPS = ("Alder", "Birch", "Cedar", "Elm", "Hazel", "Maple", "Oak", "Rowan", "Wi
 FLOORS = ("red", "blue", "green", "yellow", "white", "black", "orange", "purple")
 WORDINGS = ("Which floor of {} sells this?", "At {}, which floor has this?", "On which floor is this sold at {}?")
 TRAINING, HELD_OUT, USUAL = 750, 150, 0.35
+FLAGS = {
+    "encoder": "facebook/dinov2-small", "language-model": "distilbert/distilgpt2", "width": 256, "batch-size": 8,
+    "sft-lr": 1e-3, "connector-epochs": 2,
+}  # fmt: skip
 GAINS = [("b0", "blind"), ("b1", "b0"), ("b2", "b1"), ("b2", "blind_b2"), ("b3", "b2"), ("b0", "mlp")]
 
 
@@ -103,7 +107,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for seed in arguments.seeds:
             folder = (arguments.folder or Path(scratch)).absolute() / f"fashion-{seed}"
-            flags = [*write_task(folder, seed), "--encoder", "facebook/dinov2-small", "--seed", seed, *arguments.flags]
+            flags = [*write_task(folder, seed), *(f"--{name}={value}" for name, value in FLAGS.items())]
+            flags += ["--seed", seed, *arguments.flags]
             train(folder / "scan", *flags)
             train(folder / "mlp", *flags, "--connector", "mlp", "--stage", "b0")
             runs.append({stage: answers(folder / "scan", stage) for stage in [*LABELS, "flow"]})

@@ -87,6 +87,18 @@ def test_a_completion_or_a_name_that_holds_html_stays_text(opened, tmp_path):
     assert page.locator(".example").inner_text() == f"{HTML} [REDACTED]" and page.title().startswith(HTML)
 
 
+def test_a_divergence_that_ends_in_a_crash_has_both_in_its_answer_and_its_report(cli, tmp_path):
+    steps = "".join(f"step {n} loss {50.0**n if n < 150 else math.nan:.5g}\n" for n in range(1, 400))
+    frames = 'Traceback (most recent call last):\n  File "fit.py", line 13, in bucket\n    return int(loss)\n'
+    folder = tmp_path / ("a-long-name-" * 12)
+    folder.mkdir()
+    (folder / "a.log").write_text(f"{steps}{frames}ValueError: cannot convert float NaN to integer\n")
+    said = cli("diagnose", folder / "a.log", "--report", tmp_path / "why.html")
+    assert "exploding-gradients" in said.out and "then crashed at fit.py:13: ValueError" in " ".join(said.out.split())
+    text = (tmp_path / "why.html").read_text()
+    assert "step 2 loss 2500" in text and "Traceback (most recent call last)" in text
+
+
 def test_a_line_that_is_not_the_evidence_is_never_marked_as_it(cli, tmp_path):
     (tmp_path / "a.csv").write_text(
         "step,loss\n" + "".join(f"{n},{1 / n if n < 30 else 'nan'}\n" for n in range(1, 40))

@@ -103,6 +103,11 @@ def test_the_tools_agree_with_the_commands(agent):
     assert (ended["outcome"], ended["run"]["exit_code"]) == ("failed", 1)
 
 
+def test_a_misspelt_argument_is_refused_and_not_ignored(agent):
+    is_error, text = agent.result("read_log", run_id="monday", query="step 123")
+    assert is_error and "no argument 'query'" in text and "search" in text
+
+
 def test_a_log_is_searched_filtered_and_paged_with_no_line_lost(agent):
     assert list(texts(agent("read_log", run_id="monday", search="STEP 123 "))) == [123]
     assert list(texts(agent("read_log", run_id="monday", rank=1, limit=2))) == [2997, 2999]

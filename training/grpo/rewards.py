@@ -33,6 +33,7 @@ from trainwire.training.grpo.recipe import RewardSettings
 
 MAX_TIMEOUTS = 3  # in a row, after which the rest of a batch is not tried alone
 MAX_ERROR = 500  # characters
+_UNSCORED = ". Such a completion is recorded, and not trained on: `trainwire rollouts RUN --errors` lists them"
 EXIT_S = 5.0  # for the child to print where it hangs, and exit
 
 _log = logging.getLogger(__name__)
@@ -144,7 +145,7 @@ class RewardFunctions:
         self._stop, self._is_ready = weakref.finalize(self, _stop, self._child, self._connection), False
         self._connection.send(list(self._settings.reward))
 
-    def _warn(self, name: str, error: str, effect: str = ". Such a completion is recorded, and not trained on") -> None:
+    def _warn(self, name: str, error: str, effect: str = _UNSCORED) -> None:
         if (kind := f"{name} {error.partition(':')[0]}{effect}") not in self._warned:
             self._warned.add(kind)
             _log.warning("the reward function `%s` %s%s", name, error[:MAX_ERROR], effect)

@@ -9,6 +9,7 @@ from typing import Any
 
 import anyio.to_thread
 from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
 
 from trainwire.cli import agent_tools
@@ -31,8 +32,18 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
+class _StrictServer(MCPServer[Any]):
+    """The SDK ignores an argument that a tool lacks, so a misspelt filter would look like one that was applied."""
+
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
+        for tool in await self.list_tools():
+            if tool.name == name and (unknown := arguments.keys() - (known := tool.input_schema["properties"]).keys()):
+                raise ToolError(f"{name} has no argument {min(unknown)[:100]!r}; it takes {', '.join(known)}")
+        return await super().call_tool(name, arguments, context)
+
+
 def create_server() -> MCPServer[Any]:
-    server = MCPServer[Any]("trainwire", instructions=INSTRUCTIONS, version=version("trainwire"), log_level="WARNING")
+    server = _StrictServer("trainwire", instructions=INSTRUCTIONS, version=version("trainwire"), log_level="WARNING")
     for tool in agent_tools.TOOLS:
         is_read_only = tool is not agent_tools.propose_action
         hints = ToolAnnotations(read_only_hint=is_read_only, destructive_hint=False, open_world_hint=False)

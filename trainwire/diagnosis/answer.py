@@ -81,6 +81,7 @@ class _Failure:
     ranks: Sequence[int] = ()
     examples: Sequence[Example] = ()
     verdict: Verdict | None = None  # from the ranks' stacks
+    crash: ErrorRecord | None = None  # that ended the job later, if the fault has no error of its own
 
     @property
     def frames(self) -> Sequence[StackFrame]:
@@ -169,8 +170,9 @@ def failure_of(diagnosis: Diagnosis, symptoms: Sequence[Symptom], catalogue: Cat
 
 
 def failing_error(diagnosis: Diagnosis, symptoms: Sequence[Symptom], catalogue: Catalogue) -> ErrorRecord | None:
-    """The error that the summary is about."""
-    return _failure(diagnosis, _active(diagnosis, symptoms), catalogue, ()).error
+    """The error that the summary is about, or else the one that the fault ended in."""
+    failure = _failure(diagnosis, _active(diagnosis, symptoms), catalogue, ())
+    return failure.error or failure.crash
 
 
 def _active(diagnosis: Diagnosis, symptoms: Sequence[Symptom]) -> list[Symptom]:
@@ -239,7 +241,9 @@ def _failure(diagnosis: Diagnosis, active: list[Symptom], catalogue: Catalogue, 
     phrase = next((symptom for symptom in active if symptom.name == PHRASE_SPREADS), None)
     if phrase and not examples and any(symptom.name == "held-out-score-stalls" for symptom in shown):
         statement, examples = f"{statement}. {phrase.statement}", phrase.examples
-    return _Failure({symptom.name for symptom in shown}, error, statement, traits, ranks, examples, verdict)
+    crashes = (each.error for each in active if each.fatal and each.error and each.error.frames)
+    crash = next(crashes, None) if statement and not (error or verdict) else None
+    return _Failure({symptom.name for symptom in shown}, error, statement, traits, ranks, examples, verdict, crash)
 
 
 def _keys(symptom: Symptom) -> list[tuple[int | None, str]]:
@@ -370,6 +374,9 @@ def _summary(diagnosis: Diagnosis, failure: _Failure, explanation: str, message:
     lead += f" {where}:" if where and not explanation else ""
     room = max(120, MAX_SUMMARY - len(lead) - len(cause) - 4)
     text = " ".join(filter(None, [lead.strip(), _sentence(_cut(message, room)), _sentence(cause)]))
+    if failure.crash:
+        place = own_frame(failure.crash.frames) or failure.crash.frames[-1]
+        text += f" The job then crashed at {_place(place)}: {_sentence(_cut(failure.crash.text, MAX_VALUE))}"
     line = _telling_line(failure.frames, message)
     with_line = f"{text} The line is `{line}`."
     return with_line if line and line not in text and len(with_line) <= MAX_SUMMARY else text

@@ -45,10 +45,12 @@ def excerpts(diagnosis: Diagnosis, read: ReadPage, since: float | None = None) -
                 found[joined] = Excerpt([lines[at] for at in sorted(lines)], found[joined].cited | new.cited)
             elif len(found) < MAX_EXCERPTS:
                 found.append(new)
-    if found:
-        return found
     last = [line for line in read(LogQuery(limit=LAST_LINES)).lines if since is None or line.since >= since]
-    return [Excerpt(last)] if any(line.text.strip() for line in last) else []
+    if found:  # a fault in the metrics may have ended in a crash, far from its evidence
+        has_traceback = any(_TRACEBACK.search(line.text) for each in found for line in each.lines)
+        after = [line for line in last if line.position > max(each.lines[-1].position for each in found)]
+        last = [] if has_traceback or not any(_TRACEBACK.search(line.text) for line in after) else after
+    return [*found, Excerpt(last)] if any(line.text.strip() for line in last) else found
 
 
 def _around(item: Evidence, read: ReadPage, since: float | None) -> Excerpt | None:

@@ -30,6 +30,7 @@ _MODULES = {
     "torch": "__init__|_\\w+|autograd|cuda|distributed|distributions|nn|optim|serialization|utils/data",
     "transformers": "__init__|\\w+_utils\\w*|dependency_\\w+|generation|hf_argparser|integrations|models/\\w+|trainer"
     "|training_args|utils",
+    "trainwire": "cli|training|workers",
     "trl": "__init__|_\\w+|\\w+_utils|core|extras|models|trainer",
 }
 _ELSEWHERE = re.compile("|".join(rf"/({name})/(?:{modules})(?:/|\.py$)" for name, modules in _MODULES.items()))

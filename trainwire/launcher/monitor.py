@@ -42,7 +42,7 @@ class LocalDiagnoser:
     def __init__(self) -> None:
         self.final: Diagnosis | None = None  # set with `symptoms`, when the job has ended
         self.symptoms: list[Symptom] = []
-        self.facts = RunFacts()  # set before `on_exit`
+        self.facts = RunFacts()  # set as they are collected
         self.is_altered = False  # a playbook has changed the running job
         self.remarks: deque[str] = deque()  # lines of ours that the engine has read, and Kafka has yet to get
         self.logged_splits: set[str] = set()  # whose completions the job sends itself, so that its dumps are repeats
@@ -119,7 +119,7 @@ class LocalDiagnoser:
             self._announce(diagnosis)
         if self._likeliest != self._remembered and (fault is None or self._samples >= needed):
             self._remembered = self._likeliest
-            self._remember(diagnosis if fault else None)
+            self._remember(self._with_facts() if fault else None)
 
     def on_metric_messages(self, stream: str, texts: list[bytes], ts: float) -> None:
         """What one of the job's processes gave to `run.log` and `run.log_rollouts`, as JSON."""
@@ -165,8 +165,11 @@ class LocalDiagnoser:
         self._cached = None
         self.symptoms, self.final = self.engine.symptoms, self.diagnosis()
         if self.final.status in FAILED:
-            frameworks = list(filter(None, [framework_named(self.facts.training.get("framework", ""))]))
-            self.final = self.engine.diagnosis(frameworks, self.facts, self.last_good(self.facts))
+            self.final = self._with_facts()
+
+    def _with_facts(self) -> Diagnosis:
+        frameworks = list(filter(None, [framework_named(self.facts.training.get("framework", ""))]))
+        return self.engine.diagnosis(frameworks, self.facts, self.last_good(self.facts))
 
     def completed(self, record: RunRecord, diagnosis: Diagnosis | None) -> RunRecord:
         """With this diagnosis and the curves. After `on_exit`, any thread may call it."""

@@ -315,6 +315,7 @@ class Attempt:
             self._diagnosing.call(call, size)
 
     def _on_facts(self, facts: RunFacts) -> None:
+        self._diagnoser.facts = facts
         if self._sender:
             self._sender.run.report_facts(facts, at_once=True)
         with suppress(TrainwireError):  # reported when the final record fails too

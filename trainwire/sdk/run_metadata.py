@@ -122,7 +122,8 @@ def git_sha(folder: Path) -> str | None:
 
 def script_folder() -> Path:
     script = getattr(sys.modules.get("__main__"), "__file__", None)
-    return Path(script).parent if script and "site-packages" not in script else Path()
+    is_installed = not script or "site-packages" in script or Path(script).parent == Path(sys.executable).parent
+    return Path() if is_installed else Path(script or "").parent
 
 
 def rank() -> int | None:

@@ -129,7 +129,9 @@ class LearnerLoop:
             self._commit([])
             _log.info("checkpoints go to %s; `--run-id %s` resumes", reporter.output, shlex.quote(reporter.run_id))
         started, first_step = time.monotonic(), self._step
-        reporter.progress(self._step_at(plan.rollouts), done=first_step, label="PPO")
+        reporter.progress(
+            self._step_at(plan.rollouts), done=first_step, label="GRPO" if plan.recipe == "grpo" else "PPO"
+        )
         self._publish()
         controls = self._offer_controls()
         while self._trained < self._end and (controls is None or controls.proceed(self._step)):

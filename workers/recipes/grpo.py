@@ -127,6 +127,7 @@ class _Evaluator:
             played = dict(runner.play(self._tasks, 0, step, temperature=self._settings.eval_temperature))
             rows = [_row(played[position]) for position in range(len(played))]
             if stage == "before" and all(row["error"] or not row["tokens"] for row in rows):
+                _log_rollouts(self._reporter, rows, step, "eval")
                 raise TrainwireError(f"on the held-out prompts, {_nothing_to_learn(rows)}")
             write_jsonl(path, [{"setup": key, **row} for row in rows])
         found = _reward_metrics(rows)

@@ -517,6 +517,12 @@ faults:
 
   - id: reward-function-error
     answers:
+      - match: ['no episode could be scored: the reward function `(?P<term>[^`]+)` raised KeyError at (?P<at>.+?:\d+): (?P<key>.*)']
+        fix: Correct {at}, where `{term}` asks for {key} on every completion. A row's columns are passed under their own names.
+        example: "trainwire.errors.TrainwireError: in 3 batches in a row, no episode could be scored: the reward function `exact` raised KeyError at rewards.py:15: 'answers'"
+      - match: ['no episode could be scored: the reward function `(?P<term>[^`]+)` raised \w+ at (?P<at>.+?:\d+)']
+        fix: Correct {at}, where `{term}` raises on every completion. If that is for a reply that it cannot parse, return a low score there.
+        example: "trainwire.errors.TrainwireError: in 3 batches in a row, no episode could be scored: the reward function `exact` raised TypeError at rewards.py:9: expected string"
       - match: ['function `(?P<term>[^`]+)` has returned None']
         fix: Call `{term}` on one reply that you know is right, and see why it returns None. Its column may be missing from the rows, or its parser may never match.
         example: |

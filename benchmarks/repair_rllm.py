@@ -1,4 +1,4 @@
-"""Plays both agents in rLLM's own workflow loop, from a dataset in rLLM's own registry. It needs rLLM, and no GPU.
+"""Validates our settings, and plays both agents in rLLM's own workflow loop. It needs rLLM and verl, and no GPU.
 
     python benchmarks/repair_rllm.py humanevalpack.jsonl
 
@@ -13,6 +13,7 @@ import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 from trainwire.training.repair import Patch, rllm_launch
@@ -45,6 +46,8 @@ def main() -> int:
 
         from trainwire.training.repair.rllm_bridge import RepairWorkflow
 
+        settings = RepairSettings(rules=EpisodeSettings(agent="cgm"), dataset=dataset, model_path="unused", lora_rank=0)
+        rllm_launch.validate(rllm_launch.overrides_for(settings, "unused", "check", 3, Path(home)))
         for agent, steps, reward in (("cgm", 1, 1.0), ("planner", 2, 0.9)):
             rules = EpisodeSettings(agent=agent, patch_url=server.url)
             settings = RepairSettings(rules=rules, dataset=dataset, model_path="unused")

@@ -62,7 +62,9 @@ BENCHMARKS = {
     ),
     "doc_triples": Benchmark(("score {data}/drawn.jsonl {data}/labels.txt",), on_stack=True, needs="labels.txt"),
     "repair_family": Benchmark(on_stack=True),
-    "repair_humaneval": Benchmark(("{data}/humanevalpack.jsonl",), on_stack=True, needs="humanevalpack.jsonl"),
+    "repair_seeded": Benchmark(("{data}/bugs.jsonl",), needs="bugs.jsonl"),
+    "vision_fashion": Benchmark(),
+    "repair_humaneval": Benchmark(("{data}/humanevalpack.jsonl",), needs="humanevalpack.jsonl"),
     "vision_signs": Benchmark(on_stack=True),
     "vision_vqa_rad": Benchmark(("{data}/vqa-rad",), on_stack=True, needs="vqa-rad"),
 }

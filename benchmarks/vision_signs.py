@@ -49,7 +49,7 @@ def main() -> int:
             for stage in LABELS:
                 unasked = [row for row in answers(output, stage) if row["question_id"].endswith("unasked")]
                 found[stage]["unasked"] = fmean(row["scores"]["vqa_accuracy"] for row in unasked)
-            blind, b0, _, b2, b3 = (found[stage]["vqa_accuracy"] for stage in LABELS)
+            blind, b0, b2, b3 = (found[stage]["vqa_accuracy"] for stage in ("blind", "b0", "b2", "b3"))
             holds.append(blind < b0 < b2 <= b3 and found["b3"]["flow_reward"] > found["b2"]["flow_reward"])
             print(f"  commonest answer: {found['commonest']}, flow model: {found['flow']}", flush=True)
     names = list(runs[0]["b3"])

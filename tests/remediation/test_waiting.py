@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 
 import pytest
@@ -82,3 +83,17 @@ def test_an_agents_values_pass_the_gate_and_still_need_a_person(managed, waited)
     managed.trainwire("approve", action["action_id"])
     assert (waited("--until-end")[0], process.wait(60), managed.starts()) == (0, 0, ["3.0", "0.03"])
     assert managed.history().endswith("bounds expired proposed awaiting-approval endorsed approved executing verified")
+
+
+def test_a_live_fault_is_compared_with_the_last_good_run(managed, waited, tmp_path):
+    script = tmp_path / "fit.py"
+    script.write_text(
+        "import sys\n"
+        "for step in range(1, 60):\n"
+        "    print(f\"step {step} loss {1 / step if step < 40 or float(sys.argv[2]) else 'nan'}\", flush=True)\n"
+        "float(sys.argv[2]) or sys.stdin.read()\n"
+    )
+    assert managed.jobs.start([sys.executable, str(script), "--eps", "1e-8"], "--run-id", "good").wait(60) == 0
+    managed.jobs.start([sys.executable, str(script), "--eps", "0"], "--run-id", managed.run_id)
+    status, answer = waited()
+    assert status == 3 and "eps back to 1e-08" in answer["diagnosis"]["fix"]

@@ -10,7 +10,7 @@ import copy
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from statistics import fmean, stdev
 from typing import Any
@@ -174,7 +174,8 @@ class GroupLearner:
         return {name: pad_sequence(values, batch_first=True).to(self._model.device) for name, values in columns.items()}
 
     def score(self, rows: Mapping[str, Tensor]) -> PolicyScores:
-        with self._critic.reading() if self._critic else nullcontext([]) as states:
+        with ExitStack() as hooks:
+            states = hooks.enter_context(self._critic.reading()) if self._critic else []
             distribution = self._distribution(self._model, rows)
         mask, values = rows["mask"], None
         if self._critic:

@@ -1,7 +1,7 @@
 """The part of the flow model that reads the knowledge base, so that it can judge facts that it was never asked about.
 
 It points at the token of a passage that comes next in the answer, or at none (Merity et al., arXiv 1609.07843).
-The image is matched with single words and never with a whole passage, which leaves no way to learn a fact by heart.
+The image is matched with single words and never with a whole passage, which makes a fact hard to learn by heart.
 """
 
 from __future__ import annotations

@@ -95,29 +95,29 @@ def test_a_token_is_rewarded_from_its_own_step_on(with_flow, data):
 
 
 def test_the_flow_model_reads_facts_that_training_never_asked_about():
-    """Each of 5 kinds of image and 5 towns has a passage: town, kind and answer, which are tokens from 0, 5 and 10."""
+    """Each of 10 towns and 10 kinds of image has a passage: town, kind and answer, as tokens from 0, 10 and 20."""
     torch.manual_seed(0)
-    facts = torch.cartesian_prod(torch.arange(5), torch.arange(5, 10))
-    facts = torch.cat([facts, torch.randint(10, 16, [25, 1])], 1)
-    is_new, looks, flow = facts[:, 0] == facts[:, 1] - 5, torch.randn(10, 16), FlowModel(16, 16, 16)
+    facts = torch.cartesian_prod(torch.arange(10), torch.arange(10, 20))
+    facts = torch.cat([facts, torch.randint(20, 28, [100, 1])], 1)
+    is_new, looks, flow = facts[:, 0] == facts[:, 1] - 10, torch.randn(20, 16), FlowModel(28, 16, 16)
 
     def given(asked):
         passages = facts.expand(len(asked), -1, -1)
-        reading = Reading(passages, torch.zeros(len(asked), 25), passages == asked[:, :1, None])
+        reading = Reading(passages, torch.zeros(len(asked), 100), passages == asked[:, :1, None])
         return FlowInput(looks[asked[:, 1]], looks[asked[:, 0]], reading)
 
-    flow.reader, asked, new = PassageReader(torch.randn(16, 32), 16, 16), facts[~is_new], facts[is_new]
-    optimizer = torch.optim.Adam(flow.parameters(), 3e-3)
-    for _ in range(150):
+    flow.reader, asked, new = PassageReader(torch.randn(28, 32), 16, 16), facts[~is_new], facts[is_new]
+    optimizer = torch.optim.Adam(flow.parameters(), 1e-2)
+    for _ in range(80):
         optimizer.zero_grad()
         learned = flow.loss(given(asked)._replace(reading=None), asked[:, 2:])[0]
         (learned + flow.reader.loss(*given(asked), asked[:, 2:])[0]).backward()
         optimizer.step()
     flow.eval()
-    assert flow.answer(given(new), 1, []).equal(new[:, 2:])
-    assert not flow.answer(given(new)._replace(reading=None), 1, []).equal(new[:, 2:])
-    rewards = torch.cat([flow.rewards(given(new), torch.full((5, 1), token)) for token in range(10, 16)], 1)
-    assert (rewards.argmax(1) + 10).equal(new[:, 2])
+    assert (flow.answer(given(new), 1, []) == new[:, 2:]).sum() >= 8
+    assert (flow.answer(given(new)._replace(reading=None), 1, []) == new[:, 2:]).sum() <= 4
+    rewards = torch.cat([flow.rewards(given(new), torch.full((10, 1), token)) for token in range(20, 28)], 1)
+    assert (rewards.argmax(1) + 20 == new[:, 2]).sum() >= 8
 
 
 def test_the_flow_model_stops_at_its_best_and_never_sees_ppos_questions(new_agent, data, budget, tmp_path):

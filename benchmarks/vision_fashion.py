@@ -10,7 +10,7 @@ of 750 pictures, and none about a quarter of the facts. Each of the other 150 ha
 training asked about, and one about a fact that it never did.
 
 The seed makes the facts, the questions and the weights. The task, split and score were fixed before the first run, and
-the settings were chosen on seed 0. With the same --folder, a stopped run goes on.
+the settings of the flow model and B0 were chosen on seed 0. With the same --folder, a stopped run goes on.
 """
 
 import argparse

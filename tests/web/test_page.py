@@ -297,7 +297,6 @@ def test_from_a_failed_run_to_its_traceback_in_a_long_log(page, api, failed_run)
     expect(log.locator("[aria-current] + .row .text")).to_have_text("[rank3]: read shard 1207")
 
     page.get_by_label("Rank").fill("")
-    expect(log).to_contain_text("[rank0]: read shard")  # a filter applies after a pause, and would undo the click
     page.get_by_role("button", name="Start").click()
     expect(log.locator(".text").nth(1)).to_have_text("[rank1]: read shard 1")
     scroll = """box => (box.scrollTop = 1e9) && box.querySelector('[data-position="1500"]')"""

@@ -45,7 +45,9 @@ export class LogView {
       history.replaceState(null, "", links.run(run.run_id, { view: "log", ...this.#filters() }));
       this.#open({});
     };
-    for (const control of [this.#search, this.#rank, this.#stream]) control.addEventListener("input", debounced(signal, refilter));
+    // A jump right after typing already has the new filters, and must not be undone.
+    const refilterIfNew = () => JSON.stringify(this.#filters()) !== JSON.stringify(this.#view?.filters) && refilter();
+    for (const control of [this.#search, this.#rank, this.#stream]) control.addEventListener("input", debounced(signal, refilterIfNew));
     this.#follow.addEventListener("change", () => this.#follow.checked && this.#open({ before: Number.MAX_SAFE_INTEGER }));
     this.#listStreams().then(() => this.#open(Object.fromEntries(["around", "source", "since", "quote", "at"].map((name) => [name, query.get(name)]))));
     poll(signal, async () => {

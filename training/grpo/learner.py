@@ -28,7 +28,7 @@ from trainwire.training.grpo import critic
 from trainwire.training.grpo.policy import Completion, LanguagePolicy, log_distribution
 from trainwire.training.language.causal_lm import predict
 from trainwire.training.ppo.recipe import PPOSettings
-from trainwire.training.ppo.update import ClippedAdam, PolicyScores, PPOUpdater
+from trainwire.training.ppo.update import ClippedAdam, PolicyScores, PPOUpdater, split_rows
 
 COLUMNS = {"token_ids": "<i4", "loss_mask": "|b1", "log_probs": "<f4", "turns/lengths": "<i4"}
 ADAM_EPSILON = 1e-8  # the gradient of one weight of a language model is often below the 1e-5 of classical PPO
@@ -143,7 +143,7 @@ class GroupLearner:
         rows = {name: column[order] for name, column in rows.items()}
         if self._critic:
             with torch.no_grad():
-                values = torch.cat([self.score(part).values for part in self._parts(rows)])
+                values = torch.cat([self.score(part).values for part in split_rows(rows, self._micro_batch)])
             rows |= {"returns": rows["advantages"], "advantages": rows["advantages"] - values}
         if self._kl_coef:
             rows["reference_log_probs"] = self._reference_log_probs(rows)
@@ -220,13 +220,9 @@ class GroupLearner:
         return log_distribution(output.logits[mask[:, columns]], self.policy.sampling.temperature)
 
     def _reference_log_probs(self, rows: Mapping[str, Tensor]) -> Tensor:
-        parts = self._parts(rows)
+        parts = split_rows(rows, self._micro_batch)
         with torch.no_grad(), self._model.disable_adapter() if self._has_adapters else nullcontext():
             return torch.cat([_of_chosen(self._distribution(self._reference, part), part) for part in parts])
-
-    def _parts(self, rows: Mapping[str, Tensor]) -> Iterator[dict[str, Tensor]]:
-        for start in range(0, len(rows["ids"]), self._micro_batch):
-            yield {name: column[start : start + self._micro_batch] for name, column in rows.items()}
 
     @contextmanager
     def _recomputing(self) -> Iterator[None]:

@@ -252,7 +252,7 @@ class PPOUpdater:
         for epoch in range(settings.epochs):
             order = torch.randperm(len(batch["advantages"]), generator=self._random).numpy()
             shuffled = {name: column[order] for name, column in columns.items()}
-            for minibatch in _split(shuffled, settings.minibatch):
+            for minibatch in split_rows(shuffled, settings.minibatch):
                 losses = self._add_gradient(minibatch)
                 norms.append(self._step(gradients, lr))
                 if epoch == settings.epochs - 1:
@@ -328,10 +328,10 @@ class PPOUpdater:
         )
 
     def _micro_batches(self, rows: Mapping[str, Tensor]) -> list[Mapping[str, Tensor]]:
-        return [rows] if self._micro_batch is None else _split(rows, self._micro_batch)
+        return [rows] if self._micro_batch is None else split_rows(rows, self._micro_batch)
 
 
-def _split(rows: Mapping[str, Tensor], size: int) -> list[Mapping[str, Tensor]]:
+def split_rows(rows: Mapping[str, Tensor], size: int) -> list[Mapping[str, Tensor]]:
     starts = range(0, len(rows["advantages"]), size)
     return [{name: column[start : start + size] for name, column in rows.items()} for start in starts]
 

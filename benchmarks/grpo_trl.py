@@ -22,7 +22,7 @@ from pathlib import Path
 from statistics import fmean
 
 from trainwire.files.jsonl import write_jsonl
-from trainwire.training.ppo.recipe import task_index
+from trainwire.training.ppo.recipe import schedule
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REWARDS = Path(__file__).resolve().parents[1] / "examples/grpo_rewards.py"
@@ -70,7 +70,7 @@ def train_with_trl(seed: int, output: str) -> None:
         model=MODEL,
         reward_funcs=[functions[name] for name in WEIGHTS],
         args=config,
-        train_dataset=Dataset.from_list([rows[task_index(seed, at, len(rows))] for at in range(UPDATES * PROMPTS)]),
+        train_dataset=Dataset.from_list(schedule(range(UPDATES * PROMPTS), rows, 1, seed)[1]),
         peft_config=LoraConfig(task_type="CAUSAL_LM", r=RANK, lora_alpha=2 * RANK, target_modules="all-linear"),
     )
     trainer.train()

@@ -31,11 +31,11 @@ from trainwire.training.sft import SFTSettings
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RULES = {
     "agent": "cgm", "max_failure_lines": 4, "max_nodes": 3, "max_chars": 0, "max_snippets": 1, "max_lines": 12,
-    "max_new_tokens": 56, "generation_batch": 32, "temperature": 1.0, "test_seconds": 2,
+    "max_new_tokens": 56, "generation_batch": 32, "temperature": 0.8, "test_seconds": 2,
 }  # fmt: skip
 TRAINING = {
-    "held_out": 0.25, "ppo_share": 0.35, "lora_rank": 16, "sft_epochs": 1, "sft_lr": 1e-3, "sft_batch": 1,
-    "sft_accumulation": 2, "sft_every": 1000, "updates": 24, "tasks": 4, "group": 8, "lr": 2e-4, "minibatch": 32,
+    "held_out": 0.25, "ppo_share": 0.5, "lora_rank": 16, "sft_epochs": 1, "sft_lr": 1e-3, "sft_batch": 1,
+    "sft_accumulation": 2, "sft_every": 1000, "updates": 40, "tasks": 4, "group": 8, "lr": 5e-4, "minibatch": 32,
     "micro_batch": 8,
 }  # fmt: skip
 DEMONSTRATED, PLANNED = 40, 100  # tasks

@@ -12,7 +12,6 @@ A trajectory has a step for each reply. Its `state` is the prompt: text, OpenAI'
 
 from __future__ import annotations
 
-import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -31,7 +30,7 @@ from trainwire.training.grpo.recipe import GRPOSettings, LearnerSettings, Task, 
 from trainwire.training.grpo.rewards import RewardFunctions, Score
 from trainwire.training.language.causal_lm import ModelSettings
 from trainwire.training.language.conversations import BadExample
-from trainwire.training.ppo.recipe import INDEX_KEY, task_index
+from trainwire.training.ppo.recipe import INDEX_KEY, schedule
 from trainwire.training.settings import unflatten
 
 
@@ -158,8 +157,6 @@ class GRPOActor:
 
     def collect(self, indices: Sequence[int]) -> Iterator[Trajectory]:
         settings, count = self._settings, len(self._tasks)
-        groups = [rollout_index // settings.group for rollout_index in indices]
-        tasks = [self._tasks[task_index(settings.seed, group, count)] for group in groups]
-        seed = random.Random(f"{settings.seed}/{indices[0]}").getrandbits(62)
+        groups, tasks, seed = schedule(indices, self._tasks, settings.group, settings.seed)
         for at, episode in self._runner.play(tasks, seed, groups[0] // settings.prompts, groups[0] / count):
             yield replace(episode, group_id=str(groups[at]), metadata=episode.metadata | {INDEX_KEY: indices[at]})

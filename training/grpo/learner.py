@@ -20,11 +20,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers.cache_utils import DynamicCache, DynamicLayer
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from trainwire.schemas import Trajectory
 from trainwire.training.grpo import critic
+from trainwire.training.grpo.attention import prefix_cache
 from trainwire.training.grpo.policy import Completion, LanguagePolicy, log_distribution
 from trainwire.training.language.causal_lm import predict
 from trainwire.training.ppo.recipe import PPOSettings
@@ -33,7 +33,6 @@ from trainwire.training.ppo.update import ClippedAdam, PolicyScores, PPOUpdater,
 COLUMNS = {"token_ids": "<i4", "loss_mask": "|b1", "log_probs": "<f4", "turns/lengths": "<i4"}
 ADAM_EPSILON = 1e-8  # the gradient of one weight of a language model is often below the 1e-5 of classical PPO
 MIN_DEVIATION = 1e-4  # added to a group's, as in TRL
-MIN_SHARED_TOKENS = 64  # a second forward pass must save this many
 
 
 def token_columns(turns: Sequence[Completion]) -> dict[str, NDArray[Any]]:
@@ -102,9 +101,6 @@ class GroupLearner:
         # Dropout must stay off, or the log-probs are not the actor's. But a block recomputes only while "training".
         blocks = (each for each in self._model.modules() if isinstance(each, GradientCheckpointingLayer))
         self._recomputed = [block for block in blocks if block.gradient_checkpointing]
-        # Other kinds of cache are changed in place, and a block that recomputes takes none.
-        layers = DynamicCache(config=self._model.config).layers
-        self._can_share = not self._recomputed and all(type(layer) is DynamicLayer for layer in layers)
         self._updater = PPOUpdater(
             [*self._model.parameters(), *(self._critic.parameters() if self._critic else ())],
             self.score,
@@ -208,14 +204,9 @@ class GroupLearner:
         ids, mask = rows["ids"], rows["mask"]
         columns = mask.any(0).nonzero().squeeze(1)
         shared = int((ids == ids[0]).all(0)[: int(columns[0]) - 1].cumprod(0).sum())
-        cached: dict[str, Any] = {"use_cache": False}
         with self.policy.autocast(), self._recomputing():
-            if self._can_share and shared * (len(ids) - 1) >= MIN_SHARED_TOKENS:
-                cache = predict(model, columns[:1] * 0, input_ids=ids[:1, :shared], use_cache=True).past_key_values
-                cache.batch_repeat_interleave(len(ids))
-                cached = {"use_cache": True, "past_key_values": cache}
-            else:
-                shared = 0
+            cache = None if self._recomputed else prefix_cache(model, ids, shared)  # a block that recomputes takes none
+            shared, cached = 0 if cache is None else shared, {"past_key_values": cache, "use_cache": cache is not None}
             output = predict(model, columns - 1 - shared, input_ids=ids[:, shared : int(columns[-1])], **cached)
         return log_distribution(output.logits[mask[:, columns]], self.policy.sampling.temperature)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from trainwire.errors import TrainwireError
 from trainwire.training.devices import DeviceSettings, choose_device
-from trainwire.training.grpo.attention import use_grouped_attention
+from trainwire.training.grpo.attention import prompt_cache, use_grouped_attention
 from trainwire.training.grpo.recipe import SamplingSettings
 from trainwire.training.language.causal_lm import ModelSettings, load_model, load_tokenizer, predict
 
@@ -117,7 +117,8 @@ def _sample(
     kept: list[int] | None = [distinct[tuple(prompt)] for prompt in prompts.values()]  # each reply's row of the cache
     ids: dict[int, list[int]] = {row: [] for row in prompts}
     log_probs: dict[int, list[float]] = {row: [] for row in prompts}
-    live, cache, last = list(prompts), None, tensor([-1])
+    live, cache, last = list(prompts), prompt_cache(model, list(distinct)), tensor([-1])
+    inputs = inputs if cache is None else inputs[:, -1:]
     for _ in range(settings.max_new_tokens):
         positions = (attended.cumsum(1) - 1).clamp(min=0)[:, -inputs.shape[1] :]
         given = {"input_ids": inputs, "attention_mask": attended, "position_ids": positions}

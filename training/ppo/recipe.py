@@ -6,7 +6,7 @@ import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 from trainwire.schemas import Trajectory
 from trainwire.training.settings import setting
@@ -14,6 +14,7 @@ from trainwire.training.settings import setting
 if TYPE_CHECKING:
     from torch import Tensor
 
+T = TypeVar("T")
 INDEX_KEY = "ticket"  # stored: the key of a rollout's index in its metadata
 
 
@@ -96,9 +97,14 @@ class Adjustable(Protocol):
     def set_hyperparameter(self, name: str, value: Any) -> None: ...
 
 
-def task_index(seed: int, group: int, count: int) -> int:
-    """Which of `count` tasks a group of rollouts attempts. Each epoch visits all of them, in a new order."""
-    return _permutation(seed, group // count, count)[group % count]
+def schedule(indices: Sequence[int], tasks: Sequence[T], group: int, seed: int) -> tuple[list[int], list[T], int]:
+    """The group and the task of each rollout, and a seed to sample them with.
+
+    Each `group` of consecutive rollouts attempts one task. An epoch visits all tasks, in a new order.
+    """
+    groups, count = [rollout_index // group for rollout_index in indices], len(tasks)
+    chosen = [tasks[_permutation(seed, each // count, count)[each % count]] for each in groups]
+    return groups, chosen, random.Random(f"{seed}/{indices[0]}").getrandbits(62)
 
 
 @lru_cache(maxsize=2)

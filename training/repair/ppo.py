@@ -6,7 +6,6 @@ An attempt's baseline is the mean of its group, or with `critic` a value head's 
 from __future__ import annotations
 
 import math
-import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from statistics import fmean
@@ -19,7 +18,7 @@ from trainwire.errors import TrainwireError
 from trainwire.schemas import Trajectory, TrajectoryStep
 from trainwire.training.grpo.learner import GroupLearner, token_columns
 from trainwire.training.language.causal_lm import ModelSettings
-from trainwire.training.ppo.recipe import RolloutPlan, task_index
+from trainwire.training.ppo.recipe import RolloutPlan, schedule
 from trainwire.training.repair.data import divide, fingerprint, load_examples
 from trainwire.training.repair.episodes import Episode, EpisodeRunner
 from trainwire.training.repair.inference import HuggingFaceChatClient
@@ -71,10 +70,7 @@ class RepairActor:
         self._policy.model.load_state_dict(safetensors.torch.load(weights), strict=False)
 
     def collect(self, indices: Sequence[int]) -> Iterator[Trajectory]:
-        settings, count = self._settings, len(self._tasks)
-        groups = [rollout_index // settings.group for rollout_index in indices]
-        examples = [self._tasks[task_index(settings.seed, group, count)] for group in groups]
-        seed = random.Random(f"{settings.seed}/{indices[0]}").getrandbits(62)
+        groups, examples, seed = schedule(indices, self._tasks, self._settings.group, self._settings.seed)
         for group, episode in zip(groups, self._runner.play(self._policy, examples, seed), strict=True):
             yield self._trajectory(episode, group)
 

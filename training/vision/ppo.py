@@ -7,7 +7,6 @@ drawn without guidance, so their log-probs are the policy's own.
 from __future__ import annotations
 
 import math
-import random
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
@@ -21,7 +20,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from trainwire.schemas import Trajectory, TrajectoryStep
 from trainwire.training.language.causal_lm import IGNORED
-from trainwire.training.ppo.recipe import task_index
+from trainwire.training.ppo.recipe import schedule
 from trainwire.training.ppo.update import PolicyScores, PPOUpdater
 from trainwire.training.vision.agent import VisionAgent
 from trainwire.training.vision.questions import VisualQuestion
@@ -55,10 +54,8 @@ class VisionActor:
             yield from self._attempts(indices[start : start + self._budget.batch_size])
 
     def _attempts(self, indices: Sequence[int]) -> Iterator[Trajectory]:
-        agent, count = self._agent, len(self._questions)
-        groups = [rollout_index // self._budget.group for rollout_index in indices]
-        questions = [self._questions[task_index(agent.design.seed, group, count)] for group in groups]
-        seed = random.Random(f"{agent.design.seed}/{indices[0]}").getrandbits(62)
+        agent = self._agent
+        groups, questions, seed = schedule(indices, self._questions, self._budget.group, agent.design.seed)
         answers = agent.answer(questions, self._limit, None, torch.Generator(agent.policy.device).manual_seed(seed))
         rewards = agent.step_rewards(questions, agent.policy.padded([answer.tokens for answer in answers])).tolist()
         for group, question, answer, earned in zip(groups, questions, answers, rewards, strict=True):

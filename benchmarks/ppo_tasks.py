@@ -1,16 +1,18 @@
-"""PPO's returns beside Stable-Baselines3's, at equal steps, on two tasks that neither's defaults were tuned for.
+"""PPO's returns beside Stable-Baselines3's, at equal steps, on tasks that neither's defaults were chosen on.
 
     pip install "gymnasium[mujoco]" minatar
     python benchmarks/ppo_tasks.py [--only trainwire]      (starts the stack if it is not up)
 
-The tasks, steps, seeds and score were fixed before the first run. The score is the mean return of 20 greedy episodes,
+Ours were chosen on Walker2d, HalfCheetah, CartPole and Pendulum. The score is the mean return of 20 greedy episodes,
 from the same seeds for both. All settings are each library's defaults, apart from what a row's name says.
 Stable-Baselines3's CnnPolicy cannot take MinAtar's 10x10 frames.
 """
 
 import argparse
 import os
+import re
 import sys
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 
@@ -20,29 +22,20 @@ import trainwire
 from trainwire.schemas.codec import encode
 
 STEPS, SEEDS = 102_400, (0, 1, 2)
-HOPPER, BREAKOUT = "Hopper-v5", "minatar_games:MinAtar/Breakout-v1"
-ROWS = [
-    (HOPPER, "sb3"),
-    (BREAKOUT, "sb3"),
-    (HOPPER, "sb3 VecNormalize"),
-    (HOPPER, "trainwire"),
-    (BREAKOUT, "trainwire"),
-    (BREAKOUT, "trainwire --policy cnn"),
-]
+MUJOCO, BREAKOUT = ("Hopper-v5", "InvertedDoublePendulum-v5", "Reacher-v5"), "minatar_games:MinAtar/Breakout-v1"
+ROWS = [*product([*MUJOCO, BREAKOUT], ["sb3", "trainwire"]), (BREAKOUT, "trainwire --policy cnn")]
 PEER = """
 import json, sys, gymnasium
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecNormalize
-name, steps, seed, normalize = sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), len(sys.argv) > 4
+name, steps, seed = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 envs = make_vec_env(lambda: gymnasium.make(name), 1, seed=seed)
-envs = VecNormalize(envs) if normalize else envs
 model = PPO("MlpPolicy", envs, device="cpu", seed=seed).learn(steps)
 env, total = gymnasium.make(name), 0.0
 for episode in range(20):
     seen = env.reset(seed=1_000_000 + episode)[0]
     for _ in range(10_000):
-        action = model.predict(envs.normalize_obs(seen) if normalize else seen, deterministic=True)[0]
+        action = model.predict(seen, deterministic=True)[0]
         seen, reward, ended, cut, _ = env.step(action)
         total += float(reward)
         if ended or cut:
@@ -62,18 +55,18 @@ def stored_over_raw(run_id: str) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", default="", help="the rows whose name has this text")
+    parser.add_argument("--only", default="", help="the rows that match this regular expression")
     only = parser.parse_args().only
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
-    servers()
-    for env, name in (row for row in ROWS if only in row[1]):
+    for env, name in (row for row in ROWS if re.search(only, " ".join(row))):
         library, *flags = name.split()
         if library == "sb3":
-            results = [python("-c", PEER, env, STEPS, seed, *flags) for seed in SEEDS]
+            results = [python("-c", PEER, env, STEPS, seed) for seed in SEEDS]
         else:
+            servers()
             results = [train_gym(env, "--steps", STEPS, "--seed", seed, *flags) for seed in SEEDS]
         scores = [result["metrics"]["eval_return"] for result in results]
-        line = f"{env.rpartition(':')[2]:21}{name:24}{fmean(scores):8.1f}  ({', '.join(f'{s:.1f}' for s in scores)})"
+        line = f"{env.rpartition(':')[2]:27}{name:24}{fmean(scores):8.1f}  ({', '.join(f'{s:.1f}' for s in scores)})"
         if (env, library) == (BREAKOUT, "trainwire"):
             line += f"  stored: {stored_over_raw(results[0]['run_id']):.3f} x the frames"
         print(line, flush=True)

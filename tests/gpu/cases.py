@@ -45,9 +45,9 @@ def stored_run(name):
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
 def test_ppo_trains_and_resumes(command, precision, env):
     words = f"train gym --env {env} --precision {precision} --run-id ppo --steps"
-    assert command(f"{words} 2048")["metrics"]["updates"] == 1
+    assert command(f"{words} 1024")["metrics"]["updates"] == 1
     metrics = command(f"{words} 8192")["metrics"]
-    assert metrics["updates"] == 4
+    assert metrics["updates"] == 8
     assert metrics["eval_return"] > {"CartPole-v1": 50, "Pendulum-v1": -1800}[env]
 
 

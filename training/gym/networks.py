@@ -115,7 +115,7 @@ def make_policy(env: gymnasium.Env[Any, Any], name: str, hidden: Sequence[int] =
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         if name == "mlp":
-            return ActorCritic(shape)
+            return _fit_deviation(ActorCritic(shape), env.action_space)
         policy = ModulePolicy(shape, kind(space, env.action_space), space)
         with torch.no_grad():  # this also gives lazy layers their weights
             _check_outputs(name, policy.network(_unflatten(space, torch.zeros(2, shape.observations))), shape)
@@ -125,6 +125,14 @@ def make_policy(env: gymnasium.Env[Any, Any], name: str, hidden: Sequence[int] =
     for key, tensor in policy.network.state_dict().items():
         if not tensor.isfinite().all():
             raise TrainwireError(f"--policy {name}: {key} holds NaN or infinity; give a mask `persistent=False`")
+    return _fit_deviation(policy, env.action_space)
+
+
+def _fit_deviation(policy: Policy, space: gymnasium.Space[Any]) -> Policy:
+    """Starts it at a quarter of each action's range, and at most 1. With more, most actions are clipped."""
+    if policy.log_std is not None and isinstance(space, spaces.Box):
+        quarter = (space.high / 4 - space.low / 4).flatten()
+        policy.log_std.data.copy_(torch.from_numpy(np.log(np.where(quarter > 0, quarter.clip(max=1), 1))))
     return policy
 
 

@@ -93,6 +93,14 @@ def _aligned(rows: int, columns: int) -> Floats:
     return np.asarray(torch.empty(rows, columns).numpy())  # NumPy's own memory is not aligned to a cache line
 
 
+def _tanh(values: Floats) -> None:
+    """In place, as 2 sigmoid(2x) - 1. With AVX2, that takes half the time of NumPy's or torch's tanh."""
+    values *= 2
+    torch.from_numpy(values).sigmoid_()
+    values *= 2
+    values -= 1
+
+
 class _Network:
     def __init__(self, layers: nn.ModuleList) -> None:
         self._values = [(layer.weight.detach().numpy(), layer.bias.detach().numpy()) for layer in layers]
@@ -108,7 +116,7 @@ class _Network:
         kept = [values]
         for (weight, bias), out in zip(self._values, self._buffers(len(values))[0], strict=True):
             if len(kept) > 1:
-                np.tanh(values, out=values)
+                _tanh(values)
             values = values.dot(weight.T, out)
             values += bias
             kept.append(values)

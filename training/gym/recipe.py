@@ -20,7 +20,7 @@ class GymSettings:
     policy: str = setting("mlp", "mlp, cnn for images, or MODULE:CLASS for your own torch module")
     seed: int = setting(0, "seeds the weights, the environments and the sampling", minimum=0, maximum=2**63 - 1)
     steps: int = setting(150_000, "environment steps in the whole run, rounded up to whole batches", minimum=1)
-    rollouts: int = setting(8, "rollouts in a batch, each from its own copy of the environment", minimum=1)
+    rollouts: int = setting(4, "rollouts in a batch, each from its own copy of the environment", minimum=1)
     rollout_steps: int = setting(256, "steps in a rollout", minimum=1)
     hidden: tuple[int, ...] = setting((64, 64), "the hidden layers of the MLP's actor and critic", minimum=1)
     normalize_observations: bool = setting(True, "standardise floats by their running mean and spread, but no image")
@@ -29,7 +29,7 @@ class GymSettings:
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "where the learner trains; auto is CUDA when present")
     precision: Literal["fp32", "bf16"] = setting("fp32", "of the learner's layers; bf16 only helps a large network")
     threads: int = setting(1, "the learner's CPU threads; more only help a large network", minimum=1)
-    ppo: PPOSettings = field(default_factory=PPOSettings)
+    ppo: PPOSettings = field(default_factory=lambda: PPOSettings(anneal=False))
 
     def plan(self) -> RolloutPlan:
         shared = {"env": self.env, "seed": self.seed, "rollout_steps": self.rollout_steps}

@@ -35,7 +35,7 @@ class PPOWorkerSettings:
 class TrainGymSettings(PPOWorkerSettings):
     """The settings of `trainwire train gym`."""
 
-    actors: int = setting(1, "actor processes to start; more may join from elsewhere", minimum=1)
+    actors: int = setting(2, "actor processes to start; more may join from elsewhere", minimum=1)
 
 
 def train(settings: TrainGymSettings, reporter: Reporter) -> dict[str, Any]:

@@ -16,7 +16,8 @@ from typing import IO, Any, NamedTuple
 from trainwire.errors import TrainwireError
 from trainwire.training.grpo.endpoint import Exchange, PolicyEndpoint
 from trainwire.training.grpo.recipe import AgentSettings
-from trainwire.training.grpo.rewards import MAX_ERROR, kill_group
+from trainwire.training.grpo.rewards import MAX_ERROR
+from trainwire.training.subprocesses import kill_group
 
 POLL_S = 0.02
 MAX_OUTPUT_BYTES = 2**20

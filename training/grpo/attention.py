@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from os.path import commonprefix
 from typing import Any
 
 import torch
@@ -18,6 +17,11 @@ from trainwire.training.language.causal_lm import predict
 
 NAME = "trainwire_sdpa"
 MIN_SHARED_TOKENS = 64  # a second forward pass must save this many
+
+
+def common_length(ids: Tensor) -> int:
+    """How many tokens all rows begin with."""
+    return int((ids == ids[0]).all(0).cumprod(0).sum())
 
 
 def prefix_cache(model: Any, ids: Tensor, length: int) -> DynamicCache | None:
@@ -35,9 +39,9 @@ def prefix_cache(model: Any, ids: Tensor, length: int) -> DynamicCache | None:
 def prompt_cache(model: Any, prompts: Sequence[Sequence[int]]) -> DynamicCache | None:
     """The cache of all but each prompt's last token, padded on the left. None unless the prompts begin alike."""
     width = max(map(len, prompts))
-    shared = len(commonprefix([prompt[:-2] for prompt in prompts]))
     # They are read with padding on the right: after the prefix, it would change the distances that some models use.
     ids = torch.tensor([[*prompt[:-1], *[0] * (width - len(prompt))] for prompt in prompts], device=model.device)
+    shared = common_length(ids[:, : max(0, min(map(len, prompts)) - 2)])
     if (cache := prefix_cache(model, ids, shared)) is None:
         return None
     predict(model, ids.new_zeros(1), input_ids=ids[:, shared:], past_key_values=cache, use_cache=True)

@@ -24,7 +24,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from trainwire.schemas import Trajectory
 from trainwire.training.grpo import critic
-from trainwire.training.grpo.attention import prefix_cache
+from trainwire.training.grpo.attention import common_length, prefix_cache
 from trainwire.training.grpo.policy import Completion, LanguagePolicy, log_distribution
 from trainwire.training.language.causal_lm import predict
 from trainwire.training.ppo.recipe import PPOSettings
@@ -148,17 +148,17 @@ class GroupLearner:
         return self._updater.update(rows, progress) | {"rollout/replies_trained": len(order)}
 
     def rows(self, batch: Sequence[Trajectory]) -> dict[str, Tensor]:
-        """A row [T] for each reply. Without a KL term or a critic, a group with no advantages is left out."""
+        """A row [T] for each reply. Without a KL term or a critic, one with no advantage is left out."""
         columns: dict[str, list[Tensor]] = defaultdict(list)
         for group in groups_of(batch):
             if self._returns:  # `update` subtracts the critic's values
                 advantages: Sequence[float] = [value for episode in group for value in self._returns(episode)]
-            elif not (any(advantages := self._advantages(group)) or self._kl_coef):
-                continue
+            else:
+                advantages = self._advantages(group)
             turns = [turn for episode in group for turn in _turns(episode)]
             for (ids, mask, log_probs), advantage in zip(turns, advantages, strict=True):
                 mask[0] = False  # nothing predicts the first token
-                if mask.any():
+                if mask.any() and (advantage or self._returns or self._kl_coef):
                     row = {
                         "ids": ids.long(),
                         "mask": mask,
@@ -203,7 +203,7 @@ class GroupLearner:
         """
         ids, mask = rows["ids"], rows["mask"]
         columns = mask.any(0).nonzero().squeeze(1)
-        shared = int((ids == ids[0]).all(0)[: int(columns[0]) - 1].cumprod(0).sum())
+        shared = common_length(ids[:, : int(columns[0]) - 1])
         with self.policy.autocast(), self._recomputing():
             cache = None if self._recomputed else prefix_cache(model, ids, shared)  # a block that recomputes takes none
             shared, cached = 0 if cache is None else shared, {"past_key_values": cache, "use_cache": cache is not None}

@@ -30,6 +30,7 @@ from typing import Any, NamedTuple
 
 from trainwire.errors import TrainwireError
 from trainwire.training.grpo.recipe import RewardSettings
+from trainwire.training.subprocesses import kill_group
 
 MAX_TIMEOUTS = 3  # in a row, after which the rest of a batch is not tried alone
 MAX_ERROR = 500  # characters
@@ -149,13 +150,6 @@ class RewardFunctions:
         if (kind := f"{name} {error.partition(':')[0]}{effect}") not in self._warned:
             self._warned.add(kind)
             _log.warning("the reward function `%s` %s%s", name, error[:MAX_ERROR], effect)
-
-
-def kill_group(child: subprocess.Popen[bytes]) -> None:
-    """Ends a child that has a session of its own, and all that it started."""
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(child.pid, signal.SIGKILL)
-    child.wait()
 
 
 def _stop(child: subprocess.Popen[bytes], connection: Connection) -> None:

@@ -26,6 +26,7 @@ from trainwire.errors import TrainwireError
 from trainwire.redact import redact
 from trainwire.training.repair.prompts import RepairTask
 from trainwire.training.settings import setting
+from trainwire.training.subprocesses import kill_group
 
 PROTECTIONS = frozenset({"files", "network", "processes"})
 MAX_OUTPUT_BYTES = 1 << 20
@@ -209,7 +210,5 @@ def _watch(child: subprocess.Popen[bytes], seconds: float) -> tuple[bytes, Statu
                     return bytes(printed), None
         return bytes(printed), "timeout"
     finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(child.pid, signal.SIGKILL)
-        child.wait()
+        kill_group(child)
         child.stdout.close()

@@ -35,7 +35,7 @@ def test_an_episode_with_no_reward_is_out_of_its_groups_mean():
 
 @pytest.mark.parametrize("options", [{}, {"gradient_checkpointing": True}])
 def test_the_gradient_is_that_of_grpo_written_plainly(policy, options):
-    """Though prompts are shared, tied groups left out, and the batch split."""
+    """Though prompts are shared, replies with no advantage left out, and the batch split."""
     ours, plain = policy(**options), policy().model
     batch = episodes(ours, [1, 0, 0, None, 2, 2, 2, 2, 0, 5, 1, 1])
     advantages = [each or 0 for start in (0, 4, 8) for each in episode_advantages(batch[start : start + 4])]
@@ -46,7 +46,7 @@ def test_the_gradient_is_that_of_grpo_written_plainly(policy, options):
         (-advantage * log_probs[mask[1:]].sum() / tokens).backward()
     learner = GroupLearner(ours, SETTINGS, micro_batch=6)
     metrics = learner.update(batch, 0)
-    assert metrics["train/log_prob_gap"] < 1e-5 and metrics["rollout/replies_trained"] == 8
+    assert metrics["train/log_prob_gap"] < 1e-5 and metrics["rollout/replies_trained"] == 7
     for moments, weight in zip(learner.state()["adam"]["state"].values(), plain.parameters(), strict=True):
         torch.testing.assert_close(10 * moments["exp_avg"], weight.grad, atol=1e-5, rtol=1e-3)
 

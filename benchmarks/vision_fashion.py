@@ -10,7 +10,7 @@ of 750 pictures, and none about a quarter of the facts. Each of the other 150 ha
 training asked about, and one about a fact that it never did.
 
 The seed makes the facts, the questions and the weights. The task, split and score were fixed before the first run, and
-the settings of the flow model and B0 were chosen on seed 0. With the same --folder, a stopped run goes on.
+the settings of the flow model, B0 and B2 were chosen on seeds 0 and 10. With the same --folder, a stopped run goes on.
 """
 
 import argparse
@@ -38,7 +38,7 @@ FLAGS = {
     "encoder": "facebook/dinov2-small", "language-model": "distilbert/distilgpt2", "width": 256, "batch-size": 8,
     "sft-lr": 1e-3, "connector-epochs": 2,
 }  # fmt: skip
-GAINS = [("b0", "blind"), ("b1", "b0"), ("b2", "b1"), ("b2", "blind_b2"), ("b3", "b2"), ("b0", "mlp")]
+GAINS = [("b0", "blind"), ("b1", "b0"), ("b2", "b1"), ("b2", "blind_b2"), ("b3", "b2"), ("scan", "b0")]
 
 
 def pictures(folder: Path) -> list[tuple[str, str]]:
@@ -86,7 +86,7 @@ def report(runs: list[dict[str, list[dict]]]) -> None:
     parts = {"all": slice(None), "asked facts": slice(0, None, 2), "unasked facts": slice(1, None, 2)}
     every = parts["all"]
     print(f"| stage | {' | '.join(parts)} | unguided | hallucination rate | each seed |")
-    for stage, label in (LABELS | {"mlp": "B0 with an MLP"}).items():
+    for stage, label in (LABELS | {"scan": "B0 with the scan"}).items():
         cells = [interval(scores(stage, part), images(part)) for part in parts.values()]
         cells += [f"{np.mean(scores(stage, every, name)):.2f}" for name in ("unguided", "hallucination_rate")]
         cells.append(", ".join(f"{np.mean([row['scores']['vqa_accuracy'] for row in run[stage]]):.2f}" for run in runs))
@@ -109,10 +109,10 @@ def main() -> None:
             folder = (arguments.folder or Path(scratch)).absolute() / f"fashion-{seed}"
             flags = [*write_task(folder, seed), *(f"--{name}={value}" for name, value in FLAGS.items())]
             flags += ["--seed", seed, *arguments.flags]
-            train(folder / "scan", *flags)
-            train(folder / "mlp", *flags, "--connector", "mlp", "--stage", "b0")
-            runs.append({stage: answers(folder / "scan", stage) for stage in [*LABELS, "flow"]})
-            runs[-1]["mlp"] = answers(folder / "mlp", "b0")
+            train(folder / "mlp", *flags, "--stage", "all")
+            train(folder / "scan", *flags, "--connector", "bidirectional", "--stage", "b0")
+            runs.append({stage: answers(folder / "mlp", stage) for stage in [*LABELS, "flow"]})
+            runs[-1]["scan"] = answers(folder / "scan", "b0")
     report(runs)
 
 

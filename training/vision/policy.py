@@ -22,7 +22,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from trainwire.errors import TrainwireError
 from trainwire.training.language.causal_lm import IGNORED, ModelSettings, load_model, load_tokenizer, predict
-from trainwire.training.vision.recipe import ArchitectureSettings
+from trainwire.training.vision.recipe import CONNECTOR, ArchitectureSettings
 from trainwire.training.vision.retrieval import RAGModule
 
 CPU_CHUNK = 16  # the reference scan pads to a whole chunk and is quadratic in it: the default 256 is 50 times slower
@@ -137,7 +137,7 @@ class VisualTextFusion(nn.Module):  # type: ignore[misc]
         self.vocabulary, self.token_dim = self.language.get_input_embeddings().weight.shape
         torch.manual_seed(design.seed)
         width = design.width or min(512, max(32, self.token_dim // 32 * 32))
-        self.connector = MSCConnector(vision_dim, self.token_dim, width, design.connector, design.pool)
+        self.connector = MSCConnector(vision_dim, self.token_dim, width, design.connector or CONNECTOR, design.pool)
         self.rag: RAGModule | None = None
         self._ids = lru_cache(100_000)(lambda text: self.tokenizer.encode(text, add_special_tokens=False))
         # A frozen model ends a short answer with a new line, and seldom with its end token.

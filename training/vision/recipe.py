@@ -14,6 +14,7 @@ from trainwire.training.settings import setting
 STAGES = ("b0", "b1", "b2", "b3")
 ALPHA = 0.5
 PPO_LR, PPO_PASSES = 5e-4, 2
+CONNECTOR = "mlp"
 GRID = 7  # all the patches of CLIP B/32
 SMALL_POOL = 2  # the language model's time grows with the image's tokens, and a small one gains little from more
 
@@ -63,11 +64,11 @@ class ModelSelection:
 class ArchitectureSettings:
     """The sizes of the trained modules."""
 
-    connector: Literal["bidirectional", "cross", "mlp"] = setting("bidirectional", "the Mamba-2 scans; mlp has none")
+    connector: Literal["bidirectional", "cross", "mlp"] | None = setting(None, "a Mamba-2 scan, or none (default: mlp)")
     width: int | None = setting(None, "of the connector (default: the language model's, up to 512)", minimum=32)
     grid: int | None = setting(None, "pool patches to a square of this side (default: 7; stand-ins 4)", minimum=1)
     pool: int | None = setting(
-        None, "after the scan, pool to a square of tokens of this side (default: 2 for --preset small)", minimum=1
+        None, "after the connector, pool to a square of tokens of this side (default: 2 for --preset small)", minimum=1
     )
     lora_rank: int = setting(0, "in B0 and B2, also train LoRA adapters of this rank", minimum=0)
     documents: int = setting(2, "passages in a prompt", minimum=1)

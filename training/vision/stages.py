@@ -24,6 +24,7 @@ from trainwire.training.vision.reader import PassageReader
 from trainwire.training.vision.recipe import TrainingSettings
 
 FLOW_RATE, READER_RATE, FLOW_BATCH = 3e-3, 1e-3, 64
+QUERY_PENALTY = 10.0
 VALIDATE_EVERY, PATIENCE = 10, 60  # steps
 MAX_VALIDATED, CENTRED_ON = 512, 128  # questions
 
@@ -177,6 +178,7 @@ def train_retrieval(
     """B2. The connector and the fusion learn from the answer, given the best passages.
 
     No passage is labelled as right, so the query learns to favour the candidates with most of the answer's words.
+    Moving it by the question's text has a penalty, or it would learn to avoid the facts that training never asks about.
     """
     assert agent.knowledge is not None
     passages = agent.knowledge.passages
@@ -187,7 +189,8 @@ def train_retrieval(
     words = lru_cache(100_000)(lambda text: frozenset(normalise(text).split()))
 
     def loss(policy: VisualTextFusion, batch: list[VisualQuestion]) -> tuple[Tensor, Tensor]:
-        query = rag.query(*agent.context(batch))
+        images, texts = agent.context(batch)
+        query = rag.query(images, texts)
         found = rag.retrieve(query, [question.group for question in batch])
         rows = zip(batch, found.candidates.tolist(), strict=True)
         shared = torch.tensor([[len(words(q.target) & words(passages[at].text)) for at in row] for q, row in rows])
@@ -195,6 +198,7 @@ def train_retrieval(
         is_best = (shared == shared.max(1, keepdim=True).values).to(query.device)
         log_probs = rag.logits(query, found.candidates).log_softmax(1)
         summed, terms = _answer_loss(agent, batch, found.passages)
+        summed = summed + QUERY_PENALTY * rag.from_text(texts).float().square().sum()
         return summed - log_probs.masked_fill(~is_best, -torch.inf).logsumexp(1).sum(), terms
 
     name = _name("b2", agent, questions)

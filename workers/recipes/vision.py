@@ -34,10 +34,12 @@ from trainwire.training.vision.evaluation import VisionEvaluator
 from trainwire.training.vision.ppo import VisionActor, VisionLearner
 from trainwire.training.vision.questions import MultiModalDataset, VisualQuestion, fingerprint, split_for_reward
 from trainwire.training.vision.recipe import (
+    CONNECTOR,
     GRID,
     PPO_PASSES,
     SMALL_POOL,
     STAGES,
+    ArchitectureSettings,
     TrainingSettings,
     TrainVisionSettings,
 )
@@ -126,28 +128,26 @@ class _Pipeline:
         twin.policy.rag = None  # the policy is the agent's too
         twin.policy.load_state_dict(untrained, strict=False)
 
-    def _pool(self, grid: int) -> int | None:
-        """A run that has begun keeps its own, unless another is given."""
+    def _design(self) -> ArchitectureSettings:
+        """With its defaults filled in. A run that has begun keeps its own."""
         settings, folders = self._settings, (self._trainer.folder / name for name in ("b0", "blind"))
-        if (pool := settings.design.pool) is None:
-            if begun := next(filter(None, map(latest_checkpoint, folders)), None):
-                pool = begun.state["identity"].get("pool")
-            elif not settings.has_stand_ins and settings.models.preset in (None, "small"):
-                pool = SMALL_POOL
-        return pool if pool and pool < grid else None
+        is_small = not settings.has_stand_ins and settings.models.preset in (None, "small")
+        begun, given = next(filter(None, map(latest_checkpoint, folders)), None), settings.design
+        usual = begun.state["identity"] if begun else {"connector": CONNECTOR, "pool": SMALL_POOL if is_small else None}
+        grid, pool = given.grid or (signs.GRID if settings.has_stand_ins else None), given.pool or usual.get("pool")
+        pool = pool if pool and pool < (grid or GRID) else None
+        return replace(given, grid=grid, pool=pool, connector=given.connector or usual["connector"])
 
     def _make_agent(self) -> VisionAgent:
         settings, output = self._settings, self._reporter.output
-        frozen, design, budget = settings.models.frozen(), settings.design, settings.budget
+        frozen, budget = settings.models.frozen(), settings.budget
         if settings.has_stand_ins:
             frozen = signs.make_stand_ins(output, budget, self._trainer)._replace(
                 lora_targets=settings.models.lora_targets
             )
-            design = replace(design, grid=design.grid or signs.GRID)
-        design = replace(design, pool=self._pool(design.grid or GRID))
         return VisionAgent(
             frozen,
-            design,
+            self._design(),
             output,
             BlobStore().get,
             cache=feature_cache(),

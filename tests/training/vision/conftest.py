@@ -119,8 +119,7 @@ def new_agent(tiny, blobs, budget, tmp_path_factory):
 
     def make(language="reader", targets=(), **design):
         frozen, root = FrozenModels(tiny("clip"), tiny(language), tiny("bert"), targets), tmp_path_factory.mktemp("run")
-        return VisionAgent(
-            frozen, ArchitectureSettings(**{"grid": 2} | design), root, blobs.get, devices=budget.devices
-        )
+        design = ArchitectureSettings(**{"grid": 2, "connector": "bidirectional"} | design)
+        return VisionAgent(frozen, design, root, blobs.get, devices=budget.devices)
 
     return make

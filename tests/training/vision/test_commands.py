@@ -53,7 +53,7 @@ def test_all_stages_train_through_kafka_resume_and_answer(trainwire_stack, train
     assert max(gap for gap in gaps if gap is not None) < 1e-4
 
     assert train(*flags, "--actors", 0) == result
-    assert "its connector is 'bidirectional', not 'mlp'" in train(*flags, "--connector", "mlp", code=2)
+    assert "its connector is 'mlp', not 'cross'" in train(*flags, "--connector", "cross", code=2)
 
     asked = ["Which colour ?", "--image", colours / "2.png"]
     found = command("ask", f"training_outputs/{run_id}", *asked, "--json")

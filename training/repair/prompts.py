@@ -12,6 +12,7 @@ from trainwire.training.repair.graph import CodeGraph, CodeNode
 from trainwire.training.settings import setting
 
 INSTRUCTION = "Fix the bug."
+MAX_NODES = 32
 PATCH_SYSTEM_PROMPT = "Fix the bug. For each edit write `@@ path:start-end`, then the lines that replace those."
 _FAILURE_DETAIL = re.compile(r"^(?:_+ .* _+|\s*[~^]+)\n|^(E .*\nE .*\n)(?:E\b.*\n)+", re.MULTILINE)
 
@@ -79,19 +80,25 @@ class Prompt:
 class GraphLinearizer:
     """Formats a code graph as text, within limits on its size."""
 
-    max_nodes: int = setting(32, "graph nodes in a prompt", minimum=0)
+    max_nodes: int | None = setting(
+        None, f"graph nodes in a prompt (default: {MAX_NODES} of a row's own graph, none of a computed one)", minimum=0
+    )
     max_chars: int = setting(512, "characters of each node's code, and of its summary", minimum=0)
+
+    @property
+    def _limit(self) -> int:
+        return MAX_NODES if self.max_nodes is None else self.max_nodes
 
     def focus(self, graph: CodeGraph, about: str) -> CodeGraph:
         """Of a graph that is too large, the nodes that `about` names, then their neighbours, then the first others."""
-        if len(graph.nodes) <= self.max_nodes:
+        if len(graph.nodes) <= self._limit:
             return graph
         ranked = {node.id: node for node in graph.around(graph.find(about), 2)} | graph.nodes
-        return graph.part(list(ranked.values())[: self.max_nodes])
+        return graph.part(list(ranked.values())[: self._limit])
 
     def linearize(self, graph: CodeGraph, shown: Sequence[Snippet] = ()) -> str:
         """Each node with its edges to the others. Code that is in `shown` is not repeated."""
-        nodes = {node.id: node for node in list(graph.nodes.values())[: self.max_nodes]}
+        nodes = {node.id: node for node in list(graph.nodes.values())[: self._limit]}
         targets: dict[str, dict[str, list[str]]] = {each: {} for each in nodes}
         for edge in graph.edges:
             if edge.source in nodes and edge.target in nodes:

@@ -13,6 +13,8 @@ from trainwire.training.repair.prompts import PromptSettings
 from trainwire.training.repair.sandbox import SandboxLimits
 from trainwire.training.settings import REQUIRED, setting
 
+UPDATES = 20
+
 
 @dataclass(frozen=True, kw_only=True)
 class EpisodeSettings:
@@ -68,7 +70,7 @@ class TrainRepairSettings:
     """The settings of `trainwire train repair`."""
 
     repair: RepairSettings
-    updates: int = setting(20, "PPO updates", minimum=0)
+    updates: int | None = setting(None, f"PPO updates (default: {UPDATES}, or after SFT none)", minimum=0)
     sft_epochs: int = setting(0, "passes over the rows that have an answer, before PPO", minimum=0)
     sft_lr: float = setting(5e-4, "SFT's peak learning rate, which falls as a cosine", above=0)
     sft_batch: int = setting(4, "examples in one forward pass of SFT", minimum=1)

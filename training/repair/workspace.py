@@ -128,7 +128,7 @@ class Workspace:
             failure=self.failure,
             plan=plan or example.plan,
             snippets=tuple(shown),
-            graph=(None if chosen else example.graph) or self.graph.part(near[: self._prompts.graph.max_nodes]),
+            graph=(None if chosen else example.graph) or self.graph.part(near[: self._prompts.graph.max_nodes or 0]),
         )
 
     def input_for(self, fix: Patch) -> CGMExample:

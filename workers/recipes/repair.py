@@ -25,7 +25,7 @@ from trainwire.training.repair.episodes import EpisodeRunner
 from trainwire.training.repair.inference import HuggingFaceChatClient
 from trainwire.training.repair.ppo import RepairLearner, load_policy, plan, trainable
 from trainwire.training.repair.prompts import CGMExample
-from trainwire.training.repair.recipe import RepairSettings, TrainRepairSettings
+from trainwire.training.repair.recipe import UPDATES, RepairSettings, TrainRepairSettings
 from trainwire.training.repair.tuning import CGMTrainingConfig, CodeFuseCGMTrainer
 from trainwire.training.settings import flatten
 from trainwire.training.sft import SFTSettings
@@ -40,24 +40,27 @@ _log = logging.getLogger(__name__)
 def train(settings: TrainRepairSettings, reporter: Reporter) -> dict[str, Any]:
     repair, output = _absolute_paths(settings.repair), reporter.output
     training, held_out = load_examples(repair)
-    if settings.updates and not any(example.task for example in training):
+    if (updates := settings.updates) is None:
+        updates = 0 if settings.sft_epochs and not latest_checkpoint(output) else UPDATES  # PPO that has begun goes on
+    if updates and not any(example.task for example in training):
         raise TrainwireError(
             f"no row of {repair.dataset} has tests to compute a reward from: give --updates 0 for SFT alone"
         )
-    if settings.updates and not repair.rules.sampling.temperature:
+    if updates and not repair.rules.sampling.temperature:
         raise TrainwireError("--temperature must be above 0: PPO compares different attempts at a task")
     if not held_out and repair.held_out and any(example.split_group for example in training):
         _log.warning("nothing is held out: --held-out is a share of the split groups, and there are too few")
     causal_lm.check_replaceable(output)
-    repair = replace(repair, ppo_share=_ppo_share(settings, training, output))
+    has_both = bool(settings.sft_epochs and updates)
+    repair = replace(repair, ppo_share=_ppo_share(repair.ppo_share, has_both, training, output))
     taught, tasks = divide(training, repair.ppo_share)
     start = str(output / "sft/model") if settings.sft_epochs else repair.model_path
     overrides = []
     if settings.backend == "rllm":
         rllm_launch.require_rllm()
-        overrides = rllm_launch.overrides_for(repair, start, reporter.run_id, settings.updates, output / "rllm")
+        overrides = rllm_launch.overrides_for(repair, start, reporter.run_id, updates, output / "rllm")
         rllm_launch.validate([*overrides, *settings.rllm_overrides])
-    rollout_plan = plan(repair, start, training, settings.updates)
+    rollout_plan = plan(repair, start, training, updates)
     rollout_plan = replace(rollout_plan, fixed={**rollout_plan.fixed, "sft_epochs": settings.sft_epochs})
     if checkpoint := latest_checkpoint(output):  # now, as more SFT would change the model under PPO's adapters
         check_resumable(checkpoint.path, checkpoint.state.get("fixed", {}), rollout_plan.fixed)
@@ -80,10 +83,10 @@ def train(settings: TrainRepairSettings, reporter: Reporter) -> dict[str, Any]:
         stages.append(found["steps"])
         evaluator.measure("after_sft", stages, whole)
         result["checkpoint"] = model
-    if settings.updates and settings.backend == "rllm":
+    if updates and settings.backend == "rllm":
         rllm_launch.launch(repair, reporter.run_id, tasks, held_out, [*overrides, *settings.rllm_overrides])
         return result | {"checkpoint": rllm_launch.last_checkpoint(output / "rllm")}
-    if settings.updates:
+    if updates:
         learner, outcome = run_ppo(
             lambda: RepairLearner(repair, load_policy(repair, model)),
             rollout_plan,
@@ -99,15 +102,16 @@ def train(settings: TrainRepairSettings, reporter: Reporter) -> dict[str, Any]:
             "after_ppo", [*stages, outcome.metrics["updates"]], lambda: cast(HuggingFaceChatClient, learner.policy)
         )
         result |= {"checkpoint": written.pop("model"), **written}
+        if evaluator.metrics.get("pass_at_1_after_ppo", 1) < evaluator.metrics.get("pass_at_1_after_sft", 0):
+            _log.warning("PPO lowered held-out pass@1. The model from before it is %s", model)
     return result
 
 
-def _ppo_share(settings: TrainRepairSettings, training: Sequence[CGMExample], output: Path) -> float:
+def _ppo_share(share: float, has_both: bool, training: Sequence[CGMExample], output: Path) -> float:
     """The data is divided only for SFT and PPO together. A run whose SFT has begun keeps the rows that it had."""
     if begun := latest_checkpoint(output / "sft/checkpoints"):
-        return 0.0 if begun.state["identity"]["data"] == fingerprint(training) else settings.repair.ppo_share
-    share = settings.repair.ppo_share if settings.sft_epochs and settings.updates else 0.0
-    return share if len(divide(training, share)[0]) < len(training) else 0.0
+        return 0.0 if begun.state["identity"]["data"] == fingerprint(training) else share
+    return share if has_both and len(divide(training, share)[0]) < len(training) else 0.0
 
 
 def _tune(

@@ -43,6 +43,7 @@ def test_the_planner_trains_through_kafka_on_the_actors_own_tokens(trainwire_sta
 
 def test_sft_then_ppo_resume_and_leave_a_model_that_repairs(train, tiny_model, command, repository, tmp_path):
     flags = ["--agent", "cgm", "--model-path", tiny_model, "--lora-rank", 0, "--sft-lr", 0.01, "--run-id", "a"]
+    assert train(*flags, "--sft-epochs", 60)["checkpoint"] == str(tmp_path / "training_outputs/a/sft/model")
     first = train(*flags, "--sft-epochs", 60, "--updates", 1)["metrics"]
     assert [first[f"pass_at_1_{stage}"] for stage in ("before", "after_sft", "after_ppo")] == [0, 1, 1]
     second = train(*flags, "--sft-epochs", 60, "--updates", 2)

@@ -4,7 +4,8 @@ import pytest
 
 from trainwire.training.repair import GraphLinearizer, SnippetFormatter, repository_graph
 from trainwire.training.repair.graph import CodeGraph, build_graph
-from trainwire.training.repair.prompts import Snippet
+from trainwire.training.repair.prompts import PromptSettings, Snippet
+from trainwire.training.repair.recipe import EpisodeSettings
 
 FILES = {
     "src/shop/__init__.py": "from .cart import Cart\n",
@@ -89,7 +90,10 @@ def test_the_suspects_are_what_the_failing_test_reaches(workspace):
     }
     model_input = workspace(files=files, issue="").model_input()
     assert [(snippet.path, snippet.start) for snippet in model_input.snippets] == [("calc.py", 3), ("deep.py", 2)]
-    assert "calls deep.py::plus" in GraphLinearizer().linearize(model_input.graph)
+    assert "[Subgraph]" not in PromptSettings().prompt(model_input).body
+    prompts = PromptSettings(graph=GraphLinearizer(max_nodes=8))
+    with_graph = workspace(EpisodeSettings(agent="cgm", prompts=prompts), files=files, issue="").model_input()
+    assert "calls deep.py::plus" in prompts.prompt(with_graph).body
     raising = files | {"deep.py": "def plus(a, b):\n" + "    a += 0\n" * 100 + "    return c\n"}
     first = workspace(files=raising).model_input().snippets[0]
     assert (first.path, first.end, len(first.lines)) == ("deep.py", 102, 40)

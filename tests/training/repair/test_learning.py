@@ -8,6 +8,7 @@ import torch
 from trainwire.errors import TrainwireError
 from trainwire.schemas import Trajectory, TrajectoryStep
 from trainwire.training.checkpoints import pack_weights
+from trainwire.training.grpo.learner import groups_of
 from trainwire.training.language.causal_lm import IGNORED
 from trainwire.training.repair import (
     CGMBatchCollator,
@@ -21,7 +22,7 @@ from trainwire.training.repair import (
 from trainwire.training.repair.episodes import EpisodeRunner
 from trainwire.training.repair.inference import load_encoder
 from trainwire.training.repair.patches import BadPatch
-from trainwire.training.repair.ppo import RepairActor, RepairLearner, load_policy, plan
+from trainwire.training.repair.ppo import RepairActor, RepairLearner, _advantages, load_policy, plan
 from trainwire.training.repair.prompts import PromptSettings, Snippet, SnippetFormatter
 from trainwire.training.repair.recipe import EpisodeSettings, RepairSettings
 from trainwire.training.sft import SFTSettings
@@ -81,7 +82,8 @@ def test_an_unusable_reply_is_made_less_likely_unless_all_are_unusable(pair, tau
     learner, batch = pair(
         taught("planner"), "planner", temperature=1.0, lora_rank=0, as_played=True, group=8, minibatch=64
     )
-    unusable = torch.tensor([step.info["fallback"] for rollout in batch for step in rollout.steps])
+    is_trained = torch.tensor([value != 0 for group in groups_of(batch) for value in _advantages(group)])
+    unusable = torch.tensor([step.info["fallback"] for rollout in batch for step in rollout.steps])[is_trained]
     rows = learner.rows(batch)
     assert unusable.any() and (rows["advantages"].sum(1)[unusable] < 0).all()
     assert learner.update(batch, 0)["train/log_prob_gap"] < 1e-5
@@ -91,7 +93,7 @@ def test_an_unusable_reply_is_made_less_likely_unless_all_are_unusable(pair, tau
 @pytest.mark.parametrize(
     ("other", "expected"),
     [
-        ([(0, None), (-0.1, 0)], [0, 0, 0, -0.1]),
+        ([(0, None), (-0.1, 0)], [-0.1]),  # the other replies have no advantage, and are left out
         ([(0, None), (0.9, 1)], [-0.5, -0.5, 0.5, -0.1]),  # the rule submitted what a valid reply had repaired
         ([(-0.1, 0), (0.9, 1)], [-0.5, -0.5, -0.1, -0.1]),  # the rule did it all
         ([(-0.2, None), (-0.3, -0.2)], [0.2, 0.2, -0.2, -0.3]),  # a penalty for each step is shared

@@ -9,7 +9,8 @@ from trainwire.common.http import HttpStatusError, request_json
 from trainwire.errors import TrainwireError
 from trainwire.training.repair import BadPatch, CodeFuseCGMClient, CodeFuseCGMGenerator, Patch
 from trainwire.training.repair.patch_api import PatchServer
-from trainwire.training.repair.prompts import PromptSettings
+from trainwire.training.repair.prompts import GraphLinearizer, PromptSettings
+from trainwire.training.repair.recipe import EpisodeSettings
 
 SNIPPETS = [{"path": "a.py", "start": 1, "end": 1, "snippet": ["x = 1"]}]
 PATCH = Patch.parse("Why.\n@@ a.py:1-1\nx = 2\n")
@@ -44,7 +45,8 @@ def test_a_served_model_gives_the_patch_that_a_local_one_does(taught, workspace,
 )
 def test_the_server_makes_the_prompt_that_the_client_would(workspace, row, changes):
     files = row["files"] | {"calc.py": "class C:\n    def f(self): pass\ndef add(a, b):\n    return C.f(a)\n"}
-    model_input, got = replace(workspace(files=files).model_input(), **changes), []
+    rules = EpisodeSettings(agent="cgm", prompts=PromptSettings(graph=GraphLinearizer(max_nodes=8)))
+    model_input, got = replace(workspace(rules, files=files).model_input(), **changes), []
     with serving(lambda *request: got.append(request) or PATCH) as url:
         assert CodeFuseCGMClient(url).generate(model_input, 0.5, 9) == PATCH
     ((example, *sampling),) = got

@@ -8,7 +8,7 @@ import torch
 
 from trainwire.schemas import Trajectory
 from trainwire.training.checkpoints import load_checkpoint, pack_weights
-from trainwire.training.vision import FlowGuidedDecoder
+from trainwire.training.vision import FlowGuidedDecoder, stages
 from trainwire.training.vision.agent import ModelInfo, load_agent
 from trainwire.training.vision.evaluation import VisionEvaluator
 from trainwire.training.vision.flow import FlowInput, FlowModel
@@ -150,6 +150,21 @@ def test_alpha_zero_is_plain_decoding_and_a_large_one_follows_the_flow(with_flow
     log_probs, nothing = torch.randn(2, with_flow.policy.vocabulary).log_softmax(1), torch.zeros(2, 0).long()
     context = with_flow.flow_input(data.held_out[:2])
     assert FlowGuidedDecoder(with_flow.flow, 0).guide(log_probs, context, nothing).equal(log_probs)
+
+
+def test_retrieval_learns_from_the_image_and_stays_near_the_questions_text(
+    new_agent, data, budget, tmp_path, monkeypatch
+):
+    def moved(name):
+        (agent := new_agent()).add_knowledge(data.passages)
+        train_retrieval(agent, data.training, replace(budget, retrieval_epochs=5), StageTrainer(tmp_path / name, 0))
+        rag = agent.policy.rag
+        return rag.from_text(agent.context(data.held_out)[1]).norm().item(), rag.from_image.weight.norm().item()
+
+    by_text, by_image = moved("penalty")
+    monkeypatch.setattr(stages, "QUERY_PENALTY", 0)
+    free_by_text, free_by_image = moved("free")
+    assert by_text < free_by_text / 3 and by_image > free_by_image / 2
 
 
 def test_ppo_raises_the_reward_by_the_connector_and_the_retriever_alone(b2, data, budget):

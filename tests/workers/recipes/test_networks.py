@@ -20,7 +20,7 @@ from trainwire.training.checkpoints import load_checkpoint, pack_weights, save_c
 from trainwire.training.gym.actor import BOOTSTRAP, ActingPolicy, GymActor
 from trainwire.training.gym.envs import make_env
 from trainwire.training.gym.learner import GymLearner
-from trainwire.training.gym.networks import CNN
+from trainwire.training.gym.networks import CNN, make_policy
 from trainwire.training.gym.normalizer import ObservationNormalizer
 from trainwire.training.gym.recipe import GymSettings
 from trainwire.training.ppo.recipe import PPOSettings
@@ -160,6 +160,12 @@ def test_the_cnn_finds_the_channels(shape, first_filters):
     network = CNN(spaces.Box(0, 1, shape), spaces.Discrete(5))
     assert network.torso[0].weight.shape == first_filters
     assert network(torch.zeros(2, *shape))[0].shape == (2, 5)
+
+
+def test_the_deviation_starts_within_each_actions_range():
+    env = Dials()
+    env.action_space = spaces.Box(np.float32([-1, 0, -50, -np.inf, 3]), np.float32([1, 0.4, 50, np.inf, 3]))
+    assert make_policy(env, "mlp").log_std.exp().tolist() == pytest.approx([0.5, 0.1, 1, 1, 1])
 
 
 def test_environment_arguments_are_read_as_values():

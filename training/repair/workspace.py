@@ -19,6 +19,8 @@ from trainwire.training.repair.sandbox import SandboxLimits, SandboxResult, run_
 
 TEST_PATH = re.compile(r"(^|/)(tests?/|test_[^/]*\.py$|[^/]*_test\.py$|tests?\.py$|conftest\.py$)")
 _FRAME = re.compile(r"^(?:E +File \")?(?:\./)?(\S[^:\"\n]*\.py)(?::|\", line )(\d+)", re.MULTILINE)
+_UNKNOWN_TEST = re.compile(r"^ERROR: not found: (.*)", re.MULTILINE)
+_MISSING_MODULE = re.compile(r"^(?:E +)?ModuleNotFoundError: No module named '([\w.]+)'", re.MULTILINE)
 _CODE = ("function", "class", "attribute")
 CALL_DEPTH = 6
 
@@ -61,6 +63,17 @@ class Workspace:
     @property
     def failure(self) -> str:
         return self.example.failure or self.unpatched.output
+
+    def check_setup(self) -> None:
+        """Raise if the tests fail for a reason that no patch can remove."""
+        printed = self.unpatched.output
+        if (unknown := _UNKNOWN_TEST.search(printed)) and "ERROR collecting" not in printed:
+            raise TrainwireError(f"pytest finds no test {unknown[1]}")
+        if (missing := _MISSING_MODULE.search(printed)) and self._frames and self._frames[-1][0] in self._guarded:
+            raise TrainwireError(
+                f"{self._frames[-1][0]} imports {missing[1]}, which is not installed: "
+                "install it, or name the repository's own interpreter with --python"
+            )
 
     def test_patch(self, patch: Patch) -> SandboxResult:
         """Raises BadPatch if it cannot be applied. The same edits are run once, from however many threads."""

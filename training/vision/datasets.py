@@ -84,6 +84,10 @@ def _read(paths: Sequence[Path], settings: DataSettings, importer: ImageImporter
         raise TrainwireError("ALFRED's trials cannot be mixed with files of questions")
     for trial in trials:
         questions += alfred.read_trial(trial, settings, importer)
+    if blank := len({question.group for question in questions if not question.image}):
+        _log.warning(
+            "%d of %d trials have no raw_images folder, so the model gets their text alone", blank, len(trials)
+        )
     for path in () if trials else paths:
         # An id should outlast a move of the folder, so it has the whole path only where names clash.
         name = path.name if len({other for other in paths if other.name == path.name}) == 1 else str(path)

@@ -128,7 +128,7 @@ class DataSettings:
     eval_data: tuple[Path, ...] = setting((), "the same for evaluation, in place of --held-out")
     images: Path | None = setting(None, "the folder of the images (default: beside the data, or `images` there)")
     held_out: float = setting(0.2, "the share of images, or of trials, kept for evaluation", above=0, maximum=0.99)
-    eval_limit: int | None = setting(None, "evaluate on a fixed sample of this many questions", minimum=1)
+    eval_limit: int | None = setting(None, "evaluate on this many questions, in whole episodes", minimum=1)
     knowledge: tuple[Path, ...] = setting((), "files or folders to retrieve from (default: the training answers)")
     alfred_actions: Literal["subgoals", "low"] = setting("subgoals", "which of ALFRED's plans to learn")
     alfred_steps: bool = setting(False, "ask for one action at a time, with that step's frame and instruction")

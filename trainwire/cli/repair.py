@@ -61,6 +61,7 @@ def main(args: argparse.Namespace) -> int:
     workspace = runner.workspace(example)
     if workspace.unpatched.passed:
         raise TrainwireError("the tests already pass, so there is nothing to repair")
+    workspace.check_setup()
     _status(f"The tests fail:\n{workspace.unpatched.output}\n")
     _status(f"Suspects: {', '.join(node.label for node in workspace.suspects[:5])}")
     fix, tried = None, 0

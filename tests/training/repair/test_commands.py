@@ -66,6 +66,26 @@ def test_with_no_passing_patch_there_is_no_diff(command, repository, tiny_model)
     assert command(*repository, "--model-path", tiny_model, "--attempts", 2, code=1) == ""
 
 
+@pytest.mark.parametrize(
+    ("test", "calc", "said"),
+    [
+        ("test_calc.py::test_typo", "", "pytest finds no test test_calc.py::test_typo"),
+        ("test_extra.py", "", "test_extra.py imports absent, which is not installed"),
+        (
+            "test_calc.py::test_add",
+            "import absent",
+            "no such folder",
+        ),  # a patch might fix these, so the model is loaded
+        ("test_calc.py::test_add", "def add(", "no such folder"),
+    ],
+)
+def test_a_failure_that_no_patch_can_fix_is_a_usage_error(command, tmp_path, test, calc, said):
+    (tmp_path / "calc.py").write_text(calc)
+    (tmp_path / "test_calc.py").write_text("import calc\ndef test_add(): assert calc.add(1, 2) == 3\n")
+    (tmp_path / "test_extra.py").write_text("import absent\n")
+    assert said in command("repair", "--test", test, "--model-path", "./absent", code=2)
+
+
 def test_mistakes_are_reported_before_a_model_is_loaded(train, command, dataset, monkeypatch):
     monkeypatch.setitem(sys.modules, "rllm", None)
     flags = ["--agent", "cgm", "--model-path", "./absent"]

@@ -16,7 +16,7 @@ from trainwire.training.repair import CodeFuseCGMDataset
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("dataset", type=Path, help="HumanEvalPack's Python file")
-    parser.add_argument("models", nargs="*", default=[MODEL], help="such as patch/model of repair_seeded.py")
+    parser.add_argument("models", nargs="*", default=[MODEL], help="such as patch/sft/model of repair_seeded.py")
     parser.add_argument("--folder", type=Path, help="keep the replies here")
     arguments = parser.parse_args()
     tasks, settings = list(CodeFuseCGMDataset(arguments.dataset)), rules(max_lines=200, max_new_tokens=128)

@@ -1,12 +1,13 @@
 """pass@1 of a pretrained model on bugs seeded into real repositories, of which a quarter are held out.
 
     trainwire seed-bugs REPOSITORY... --count 30 --max-function-lines 10 --name-function --test-seconds 2 > bugs.jsonl
-    python benchmarks/repair_seeded.py bugs.jsonl [--parts patch graph planner] [--python PYTHON] [--folder DIR]
+    python benchmarks/repair_seeded.py bugs.jsonl [--parts patch few graph planner] [--python PYTHON] [--folder DIR]
 
-docs/results.md names the repositories. `patch` runs `train repair`: SFT, and then PPO on other tasks. `graph` repeats
-that SFT with no graph in the prompt. `planner` takes the function's name out of the issues, and sets a planner that was
-taught by demonstrations beside the rule that it falls back on, both with the patch model of `patch`. An interval comes
-from resampling the held-out functions. The sizes suit one CPU core. With the same --folder, a stopped run goes on.
+docs/results.md names the repositories. `patch` runs `train repair`: SFT, and then PPO on other tasks. `few` does so
+where only a fifth of the fixes are known. `graph` repeats the first SFT with no graph in the prompt. `planner` takes
+the function's name out of the issues, and sets a planner that was taught by demonstrations beside the rule that it
+falls back on, both with the SFT model of `patch`. An interval comes from resampling the held-out functions. The sizes
+suit one CPU core. With the same --folder, a stopped run goes on.
 """
 
 import argparse
@@ -38,6 +39,7 @@ TRAINING = {
     "sft_accumulation": 2, "sft_every": 1000, "updates": 40, "tasks": 4, "group": 8, "lr": 5e-4, "minibatch": 32,
     "micro_batch": 8,
 }  # fmt: skip
+RUNS = {"patch": TRAINING, "few": TRAINING | {"ppo_share": 0.8, "updates": 24, "tasks": 8, "lr": 3e-4, "minibatch": 64}}
 DEMONSTRATED, PLANNED = 40, 100  # tasks
 
 
@@ -92,7 +94,7 @@ def report(found: dict[str, list[dict]], tasks: list[CGMExample], score: str = "
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("dataset", type=Path)
-    parser.add_argument("--parts", nargs="+", default=["patch", "graph", "planner"])
+    parser.add_argument("--parts", nargs="+", default=[*RUNS, "graph", "planner"])
     parser.add_argument("--python", help="one with pytest and no plugins starts the tests sooner")
     parser.add_argument("--folder", type=Path, help="keep the models and results here")
     arguments = parser.parse_args()
@@ -102,22 +104,22 @@ def main() -> None:
     print(f"{len(taught)} bugs for SFT, {len(tasks)} for PPO; held out: {sorted({e.split_group for e in held_out})}")
     with tempfile.TemporaryDirectory() as scratch:
         folder = (arguments.folder or Path(scratch)).absolute()
-        measured = folder / "patch/evaluations"
-        if "patch" in arguments.parts:
-            places = {"dataset": arguments.dataset, "model_path": MODEL, "output": folder / "patch"}
-            flags = [f"--{name.replace('_', '-')}={value}" for name, value in (RULES | TRAINING | places).items()]
-            python("-m", "trainwire.cli", "train", "repair", *flags, f"--run-id={folder.name}-seeded", "--json")
-            report({name: read(measured / f"{name}.jsonl") for name in ("before", "after_sft", "after_ppo")}, held_out)
+        for part in (part for part in RUNS if part in arguments.parts):
+            places = {"dataset": arguments.dataset, "model_path": MODEL, "output": folder / part}
+            flags = [f"--{name.replace('_', '-')}={value}" for name, value in (RULES | RUNS[part] | places).items()]
+            python("-m", "trainwire.cli", "train", "repair", *flags, f"--run-id={folder.name}-{part}", "--json")
+            stages = ("before", "after_sft", "after_ppo")
+            report({f"{part}, {name}": read(folder / part / f"evaluations/{name}.jsonl") for name in stages}, held_out)
         if "graph" in arguments.parts:
             without = rules(max_nodes=0)
             rows = play(folder / "no-graph.jsonl", tune(folder / "no-graph", taught, without), held_out, without)
-            report({"SFT, no graph": rows, "SFT, graph": read(measured / "after_sft.jsonl")}, held_out)
+            report({"SFT, no graph": rows, "SFT, graph": read(folder / "patch/evaluations/after_sft.jsonl")}, held_out)
         if "planner" in arguments.parts:
             shown, asked = ([replace(each, issue="") for each in part] for part in (taught, held_out))
             shown, asked = shown[:: len(shown) // DEMONSTRATED][:DEMONSTRATED], asked[:PLANNED]
-            planning = rules(agent="planner", patch_model=str(folder / "patch/model"))
+            planning = rules(agent="planner", patch_model=str(folder / "patch/sft/model"))
             planner = tune(folder / "planner", shown, planning)
-            found = {"rule": play(folder / "rule.jsonl", folder / "patch/model", asked, rules())}
+            found = {"rule": play(folder / "rule.jsonl", folder / "patch/sft/model", asked, rules())}
             found["planner"] = play(folder / "planner.jsonl", planner, asked, planning)
             for score in ("located", "passed"):
                 report(found, asked, score)

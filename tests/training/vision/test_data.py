@@ -105,12 +105,13 @@ def test_ok_vqa_joins_its_questions_annotations_and_coco_images(tmp_path):
         load(training[1])
 
 
-def test_alfred_gives_a_plan_for_each_instruction_and_is_split_by_trial(tmp_path):
+def test_alfred_gives_a_plan_for_each_instruction_and_is_split_by_trial(tmp_path, caplog):
     for name in "ab":
         write(tmp_path / "task" / name / "traj_data.json", trial(name))
     frame = write(tmp_path / "task/a/raw_images/000000000.jpg", 1)
     data = load(tmp_path)
     assert data.has_plans and len({each.group for each in data.held_out}) == 1 and len(data.held_out) == 2
+    assert "1 of 2 trials have no raw_images folder" in caplog.text
     first, *_, last = everything(data)
     assert (first.text, first.target) == ("Wash a mug.", "gotolocation desk, cleanobject mug")
     assert (first.image, last.image) == (store(frame.read_bytes()), None)

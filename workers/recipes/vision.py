@@ -133,7 +133,8 @@ class _Pipeline:
         settings, folders = self._settings, (self._trainer.folder / name for name in ("b0", "blind"))
         is_small = not settings.has_stand_ins and settings.models.preset in (None, "small")
         begun, given = next(filter(None, map(latest_checkpoint, folders)), None), settings.design
-        usual = begun.state["identity"] if begun else {"connector": CONNECTOR, "pool": SMALL_POOL if is_small else None}
+        new: dict[str, Any] = {"connector": CONNECTOR, "pool": SMALL_POOL if is_small else None}
+        usual = begun.state["identity"] if begun else new
         grid, pool = given.grid or (signs.GRID if settings.has_stand_ins else None), given.pool or usual.get("pool")
         pool = pool if pool and pool < (grid or GRID) else None
         return replace(given, grid=grid, pool=pool, connector=given.connector or usual["connector"])

@@ -89,7 +89,9 @@ def test_a_policy_acts_without_torch(run_page, tmp_path):
     from trainwire.training.gym.learner import GymLearner
     from trainwire.training.gym.recipe import GymSettings
 
-    save_checkpoint(tmp_path / "training_outputs/pole", 74, GymLearner(GymSettings(env="CartPole-v1")).weights())
+    settings = GymSettings(env="CartPole-v1")
+    last_version = settings.plan().rollouts // settings.rollouts
+    save_checkpoint(tmp_path / "training_outputs/pole", last_version, GymLearner(settings).weights())
     act = run_page("docs/ppo.md", lambda code: code if "torch" not in code else "")["act"]
     assert {act(state) for state in np.random.default_rng(0).normal(size=(50, 4))} == {0, 1}
 

@@ -133,9 +133,9 @@ def test_train_gym_learns_through_kafka_and_replaces_an_actor_that_is_killed(tra
     assert load_checkpoint(training.folder).path == training.folder / outcome["checkpoint"]
     assert len(training.stored()) == 160 + outcome["metrics"]["dropped"]
     assert not children[1].is_running()
-    assert [policy.version for policy in trainwire.replay("policies", run_id=training.run_id)][-1] == 20
+    assert [policy.version for policy in trainwire.replay("policies", run_id=training.run_id)][-1] == 40
     reports = [event.values for event in trainwire.replay("metrics", run_id=training.run_id)]
-    assert sum({"train/approx_kl", "rollout/ep_rew_mean"} <= values.keys() for values in reports) == 20
+    assert sum({"train/approx_kl", "rollout/ep_rew_mean"} <= values.keys() for values in reports) == 40
     # The kill makes each run differ, and this early the greedy return varies far more than the sampled one.
     assert max(values.get("rollout/ep_rew_mean", 0) for values in reports) >= 130  # untrained: 22
 
@@ -158,7 +158,7 @@ def test_two_ranks_make_the_update_of_one(training):
     command = "train gym --env Pendulum-v1 --steps 1536 --rollout-steps 64 --epochs 2 --minibatch 127 --device cpu"
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
     first, second = (training.start(*command.split(), **shared, RANK=rank, LOCAL_RANK=rank) for rank in "01")
-    assert result(first)["metrics"]["updates"] == 3
+    assert result(first)["metrics"]["updates"] == 6
     assert result(second) is None
-    settings = GymSettings(env="Pendulum-v1", rollout_steps=64, ppo=PPOSettings(epochs=2, minibatch=127))
+    settings = GymSettings(env="Pendulum-v1", rollout_steps=64, ppo=PPOSettings(epochs=2, minibatch=127, anneal=False))
     training.check_weights_follow_from_the_batch_log(settings, tolerance=1e-4)

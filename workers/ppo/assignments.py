@@ -19,6 +19,7 @@ from trainwire.training.checkpoints import weights_header
 FORMAT = 1
 # Stored keys: the assignment in a safetensors header, and the training id in a rollout's metadata.
 HEADER_KEY, TRAINING_ID_KEY = "trainwire.orders", "lineage"
+STARTUP_S = 60.0  # added to the timeout of a new process, which imports torch before its first rollout
 
 _log = logging.getLogger(__name__)
 
@@ -61,11 +62,12 @@ class Assignment:
 class Dispatcher:
     """Spreads the open indices over the actors, and reassigns those of one that times out. Times are seconds."""
 
-    def __init__(self, actors: Iterable[str], timeout: float, now: float) -> None:
+    def __init__(self, actors: Iterable[str], timeout: float, now: float, starting: Iterable[str] = ()) -> None:
         self.round = uuid.uuid4().hex
         self._timeout = timeout
         self._last_seen = dict.fromkeys(actors, now)  # or when it was given work, if it had none
         self._timeouts: dict[str, float] = {}
+        self._startup = dict.fromkeys(starting, STARTUP_S)
         self._owners: dict[int, str | None] = {}
 
     @property
@@ -83,6 +85,7 @@ class Dispatcher:
         if actor not in self._last_seen:
             _log.info("actor %s has joined", actor)
         self._last_seen[actor] = now
+        self._startup.pop(actor, None)
 
     def new_round(self) -> None:
         self.round = uuid.uuid4().hex
@@ -92,8 +95,9 @@ class Dispatcher:
         removed = []
         for actor in sorted(self._last_seen, key=self._last_seen.__getitem__):
             timeout, indices = self._timeouts.get(actor, self._timeout), self.indices_of(actor)
-            if indices and now - self._last_seen[actor] > timeout and len(self._last_seen) > 1:
-                _log.info("actor %s timed out after %.0f s: its %d rollouts go to others", actor, timeout, len(indices))
+            limit = timeout + self._startup.get(actor, 0)
+            if indices and now - self._last_seen[actor] > limit and len(self._last_seen) > 1:
+                _log.info("actor %s timed out after %.0f s: its %d rollouts go to others", actor, limit, len(indices))
                 del self._last_seen[actor]
                 self._timeouts[actor] = 2 * timeout  # if it is only slow, it is eventually given enough time
                 self._owners |= dict.fromkeys(indices)

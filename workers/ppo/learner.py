@@ -118,7 +118,8 @@ class LearnerLoop:
         self._trained: int = state.get("trained", 0)  # which is also the next batch's first index
         self._taken_back: int = state.get("taken_back", 0)  # by rollbacks; as many more are collected
         self._batch_log = BatchLog(reporter.output / "batches.jsonl", state.get("ledger"))
-        self._dispatcher = Dispatcher(transport.actors or state.get("actors", ()), actor_timeout, time.monotonic())
+        actors = transport.actors or state.get("actors", ())
+        self._dispatcher = Dispatcher(actors, actor_timeout, time.monotonic(), starting=transport.actors)
         self._waiting: dict[int, Received] = {}  # by rollout index
         self._invalid = 0
         self._catch_up(state)

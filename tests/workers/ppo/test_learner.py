@@ -121,6 +121,17 @@ def test_indices_are_shared_and_those_of_a_timed_out_actor_move():
     assert dispatcher.indices_of("a") == [1]
 
 
+def test_a_new_process_has_longer_for_its_first_rollout():
+    dispatcher = Dispatcher(["slow", "hung", "old"], timeout=10, now=0, starting=["slow", "hung"])
+    dispatcher.set_open([0, 1, 2])
+    dispatcher.assign(0)
+    assert dispatcher.remove_timed_out(30) == ["old"]
+    dispatcher.on_rollout("slow", 65)
+    assert dispatcher.remove_timed_out(71) == ["hung"]
+    dispatcher.on_rollout("old", 76)
+    assert dispatcher.remove_timed_out(76) == ["slow"]
+
+
 def test_the_last_actor_is_never_removed():
     dispatcher = Dispatcher(["a", "b"], timeout=10, now=0)
     dispatcher.set_open([0, 1])

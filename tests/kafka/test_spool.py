@@ -1,15 +1,14 @@
 import dataclasses
 import json
 import math
-import os
-import signal
 import stat
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import psutil
 import pytest
 
 from trainwire.kafka.config import BrokerUnavailable
@@ -45,24 +44,33 @@ def arrived(trainwire_stack, run_id):
 
 
 @pytest.fixture
-def broker(trainwire_stack):
+def frozen_broker(trainwire_stack, wait_until):
     if (pid := trainwire_stack.status()["kafka"]["pid"]) is None:
         pytest.skip("the broker is in a container, where a signal does not reach it")
-    return pid
+    broker = psutil.Process(pid)
+
+    @contextmanager
+    def frozen():
+        broker.suspend()
+        try:
+            # Until its main thread has handled the signal, the others still answer.
+            wait_until(lambda: broker.status() == psutil.STATUS_STOPPED)
+            yield
+        finally:
+            broker.resume()
+
+    return frozen
 
 
 def test_a_frozen_broker_gets_everything_once_and_in_order_when_it_thaws(
-    trainwire_stack, broker, tmp_path, send, arrived, wait_until
+    trainwire_stack, frozen_broker, tmp_path, send, arrived, wait_until
 ):
     publisher = Publisher(dataclasses.replace(trainwire_stack.settings, home=tmp_path))
     assert send(publisher, range(10)).flush(30)
-    os.kill(broker, signal.SIGSTOP)
-    try:
+    with frozen_broker():
         send(publisher, range(10, 500))
         wait_until(lambda: list(tmp_path.glob("spool/*/*.events")))
         send(publisher, range(500, 1000))
-    finally:
-        os.kill(broker, signal.SIGCONT)
     send(publisher, range(1000, 1500)).close(30)
     assert arrived() == list(range(1500))
     assert publisher.dropped == 0
@@ -70,15 +78,15 @@ def test_a_frozen_broker_gets_everything_once_and_in_order_when_it_thaws(
 
 
 def test_one_dead_broker_does_not_end_the_wait_for_a_slow_one(
-    trainwire_stack, broker, closed_port, tmp_path, send, arrived
+    trainwire_stack, frozen_broker, closed_port, tmp_path, send, arrived
 ):
     settings = replace(
         trainwire_stack.settings, home=tmp_path, brokers=f"{closed_port},{trainwire_stack.settings.brokers}"
     )
-    os.kill(broker, signal.SIGSTOP)
-    (thaw := threading.Timer(2, os.kill, [broker, signal.SIGCONT])).start()
-    send(Publisher(settings), range(10)).close(60)
-    thaw.join()
+    with ThreadPoolExecutor() as pool, frozen_broker():
+        closed = pool.submit(send(Publisher(settings), range(10)).close, 60)
+        assert not wait([closed], timeout=2).done
+    closed.result()
     assert arrived() == list(range(10))
 
 

@@ -30,6 +30,7 @@ from trainwire.training.checkpoints import (
     latest_checkpoint,
     save_checkpoint,
     weights_header,
+    writer_lock,
 )
 from trainwire.training.grpo.actor import load_learner, load_policy, trainable
 from trainwire.training.grpo.chat import ChatFormat, Message, read_reply
@@ -40,6 +41,7 @@ from trainwire.training.language import causal_lm
 from trainwire.training.language.conversations import BadExample, read_tools, read_turns
 from trainwire.training.settings import flatten, from_keywords, unflatten
 from trainwire.workers.policies import PolicyPublisher, fetch_weights
+from trainwire.workers.reporting import LOCK
 
 __all__ = ["PolicyAgent", "ServerLearner"]
 
@@ -131,7 +133,13 @@ class ServerLearner:
 
     def _save(self, version: int) -> Checkpoint:
         weights, state = self._learner.weights(), {"fixed": self._fixed, "groups": sorted(self._seen)}
-        return save_checkpoint(self._output, version, weights, optimizer=self._learner.state(), state=state)
+        with writer_lock(self._output, LOCK):
+            if (newest := latest_checkpoint(self._output)) and newest.version >= version:
+                raise TrainwireError(
+                    f"another learner has saved version {newest.version} in {self._output}, so this update is not "
+                    "saved: run one learner at a time"
+                )
+            return save_checkpoint(self._output, version, weights, optimizer=self._learner.state(), state=state)
 
     def _announce(self, checkpoint: Checkpoint) -> None:
         """Only after it is saved, so that no agent acts with weights that could be lost."""

@@ -2,6 +2,8 @@
 
 import uuid
 from contextlib import closing
+from random import Random
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -33,7 +35,8 @@ def play(agent):
     return len(list(iter(agent.run_once, None)))
 
 
-def test_the_reward_rises(byte_model, tmp_path):
+def test_the_reward_rises(byte_model, tmp_path, monkeypatch):
+    monkeypatch.setattr("trainwire.training.grpo.policy.secrets", SimpleNamespace(randbits=Random(0).getrandbits))
     with TrainerServer() as server:
         learner, rewards = ServerLearner(server, byte_model, tmp_path, updates=12, **SETTINGS), []
         agent = LocalAgentClient("a", learner.agent(), server, reward=letters)
@@ -43,7 +46,7 @@ def test_the_reward_rises(byte_model, tmp_path):
             rewards.append(learner.update(2)["reward"])
         with pytest.raises(TrainwireError, match="all 12 updates are made"):
             learner.update(2)
-    assert sum(rewards[-3:]) / 3 > rewards[0] + 0.15
+    assert sum(rewards[-3:]) / 3 > 0.65  # 52 of the 97 tokens are letters, so an untrained model earns about 0.53
 
 
 def test_episodes_of_an_older_policy_or_without_tokens_are_left_out(byte_model, tmp_path, caplog):
@@ -59,6 +62,20 @@ def test_episodes_of_an_older_policy_or_without_tokens_are_left_out(byte_model, 
             learner.update(1, timeout=0)
         with pytest.raises(TrainwireError, match="temperature must be at least 0"):
             ServerLearner(server, byte_model, tmp_path, temperature=-1)
+
+
+def test_a_second_learner_does_not_overwrite_the_update_of_the_first(byte_model, tmp_path):
+    with TrainerServer() as server:
+        first, second = (ServerLearner(server, byte_model, tmp_path, **SETTINGS) for _ in range(2))
+        put(server, 0)
+        agent = LocalAgentClient("a", first.agent(), server, reward=letters)
+        assert all(agent.run_once() for _ in range(4))
+        first.update(1)
+        saved = load_checkpoint(tmp_path).state["groups"]
+        play(agent)
+        with pytest.raises(TrainwireError, match="another learner has saved version 1"):
+            second.update(1)
+    assert load_checkpoint(tmp_path).state["groups"] == saved == ["0-0"]
 
 
 def test_a_restarted_learner_trains_once_on_what_another_server_s_agent_stored(

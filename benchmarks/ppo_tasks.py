@@ -1,10 +1,11 @@
-"""PPO's returns beside Stable-Baselines3's, at equal steps, on tasks that neither's defaults were chosen on.
+"""PPO's returns beside Stable-Baselines3's, at equal steps, on MuJoCo and MinAtar.
 
     pip install "gymnasium[mujoco]" minatar
-    python benchmarks/ppo_tasks.py [--only trainwire]      (starts the stack if it is not up)
+    python benchmarks/ppo_tasks.py [--only trainwire] [--seeds 3]      (starts the stack if it is not up)
 
-Ours were chosen on Walker2d, HalfCheetah, CartPole and Pendulum. The score is the mean return of 20 greedy episodes,
-from the same seeds for both. All settings are each library's defaults, apart from what a row's name says.
+Our defaults were chosen on Walker2d, HalfCheetah, CartPole and Pendulum, and the normalisation also on Hopper, with
+seeds from 100. The score is the mean return of 20 greedy episodes, from the same seeds for both libraries. All settings
+are each library's defaults, apart from what a row's name says.
 Stable-Baselines3's CnnPolicy cannot take MinAtar's 10x10 frames.
 """
 
@@ -21,8 +22,9 @@ from ppo_speed import python, servers, train_gym
 import trainwire
 from trainwire.schemas.codec import encode
 
-STEPS, SEEDS = 102_400, (0, 1, 2)
-MUJOCO, BREAKOUT = ("Hopper-v5", "InvertedDoublePendulum-v5", "Reacher-v5"), "minatar_games:MinAtar/Breakout-v1"
+STEPS = 102_400
+MUJOCO = "Hopper-v5", "InvertedDoublePendulum-v5", "Reacher-v5", "Swimmer-v5"
+BREAKOUT = "minatar_games:MinAtar/Breakout-v1"
 ROWS = [*product([*MUJOCO, BREAKOUT], ["sb3", "trainwire"]), (BREAKOUT, "trainwire --policy cnn")]
 PEER = """
 import json, sys, gymnasium
@@ -56,15 +58,17 @@ def stored_over_raw(run_id: str) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", default="", help="the rows that match this regular expression")
-    only = parser.parse_args().only
+    parser.add_argument("--seeds", type=int, default=3, help="runs for each row, with seeds from 0")
+    arguments = parser.parse_args()
+    only, seeds = arguments.only, range(arguments.seeds)
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
     for env, name in (row for row in ROWS if re.search(only, " ".join(row))):
         library, *flags = name.split()
         if library == "sb3":
-            results = [python("-c", PEER, env, STEPS, seed) for seed in SEEDS]
+            results = [python("-c", PEER, env, STEPS, seed) for seed in seeds]
         else:
             servers()
-            results = [train_gym(env, "--steps", STEPS, "--seed", seed, *flags) for seed in SEEDS]
+            results = [train_gym(env, "--steps", STEPS, "--seed", seed, *flags) for seed in seeds]
         scores = [result["metrics"]["eval_return"] for result in results]
         line = f"{env.rpartition(':')[2]:27}{name:24}{fmean(scores):8.1f}  ({', '.join(f'{s:.1f}' for s in scores)})"
         if (env, library) == (BREAKOUT, "trainwire"):

@@ -14,23 +14,26 @@ from torch import Tensor
 from trainwire.training.gym.envs import is_image, observation_parts, observation_scale
 
 MAX_DEVIATIONS = 10.0
-MIN_RELATIVE_SPREAD = 1e-3  # of a value's size: below it, float32 loses the difference from the mean
+MIN_RELATIVE_SPREAD = 1e-3  # of a value's size: below it, float32 loses the difference from the shift
 FIRST_LAYERS = [f"{network}.0.{part}" for network in ("actor", "critic") for part in ("weight", "bias")]
 
 
-def _is_standardised(space: gymnasium.Space[Any]) -> bool:
+def _has_running_scale(space: gymnasium.Space[Any]) -> bool:
     return isinstance(space, spaces.Box) and space.low.dtype.kind == "f" and not is_image(space)
 
 
 class ObservationNormalizer:
-    """`(observations - shift) * scale`. Whole numbers have a fixed scale. If `running`, floats are standardised.
+    """`(observations - shift) * scale`. Whole numbers have a fixed scale. If `running`, floats have a running one.
+
+    A float is shifted only as far as brings 0 into the range seen so far, and divided by its root mean square.
+    Subtracting the mean learns worse where 0 stands for upright or at rest, as it does in many control tasks.
 
     Nothing is clipped, so that the first layer of an MLP can absorb it. Instead, a scale is small enough to bring
     every value seen so far within `MAX_DEVIATIONS`.
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any], running: bool) -> None:
-        floats = [np.full(spaces.flatdim(part), _is_standardised(part)) for part in observation_parts(env)]
+        floats = [np.full(spaces.flatdim(part), _has_running_scale(part)) for part in observation_parts(env)]
         self._floats = torch.from_numpy(np.concatenate(floats))
         self.shift, self.scale = torch.zeros(len(self._floats)), torch.ones(len(self._floats))
         if (fixed := observation_scale(env)) is not None:
@@ -63,10 +66,11 @@ class ObservationNormalizer:
         variance = (1 - share) * (variance + share * change**2) + share * values.var(0, correction=0)
         mean, low, high = mean + share * change, low.minimum(values.amin(0)), high.maximum(values.amax(0))
         self._moments = torch.stack([count, mean, variance, low, high])
-        furthest = (high - mean).maximum(mean - low)
-        spread = variance.sqrt().maximum(furthest / MAX_DEVIATIONS).where(high > low, 1.0)
-        self.shift[self._floats] = mean.float()
-        self.scale[self._floats] = 1 / spread.maximum(MIN_RELATIVE_SPREAD * mean.abs()).clamp(min=1e-8).float()
+        shift = torch.zeros_like(mean).clamp(low, high)
+        furthest = (high - shift).maximum(shift - low)
+        spread = (variance + (mean - shift) ** 2).sqrt().maximum(furthest / MAX_DEVIATIONS).where(high > low, 1.0)
+        self.shift[self._floats] = shift.float()
+        self.scale[self._floats] = 1 / spread.maximum(MIN_RELATIVE_SPREAD * shift.abs()).clamp(min=1e-8).float()
 
     def publish(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """A policy's state dict for raw observations. An MLP absorbs the normalisation, and others carry it."""

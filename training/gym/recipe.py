@@ -23,7 +23,7 @@ class GymSettings:
     rollouts: int = setting(4, "rollouts in a batch, each from its own copy of the environment", minimum=1)
     rollout_steps: int = setting(256, "steps in a rollout", minimum=1)
     hidden: tuple[int, ...] = setting((64, 64), "the hidden layers of the MLP's actor and critic", minimum=1)
-    normalize_observations: bool = setting(True, "standardise floats by their running mean and spread, but no image")
+    normalize_observations: bool = setting(True, "scale floats by their running size, but no image")
     scale_rewards: bool = setting(True, "divide rewards by the spread of the discounted return")
     eval_episodes: int = setting(20, "episodes in the final evaluation", minimum=1)
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "where the learner trains; auto is CUDA when present")

@@ -41,7 +41,7 @@ class CloneSettings:
     )
     min_return: float | None = setting(None, "clone the episodes that reach this return, in place of --best")
     hidden: tuple[int, ...] = setting((64, 64), "the hidden layers of the MLP", minimum=1)
-    normalize_observations: bool = setting(True, "standardise floats by their mean and spread, but no image")
+    normalize_observations: bool = setting(True, "scale floats by their size in the data, but no image")
     eval_episodes: int = setting(20, "episodes in the final evaluation", minimum=1)
     loop: SFTSettings = field(default_factory=lambda: _LOOP)
 

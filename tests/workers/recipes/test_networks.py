@@ -100,15 +100,16 @@ def test_numbers_far_from_0_are_learnt_only_when_normalised(capsys):
     assert train(capsys, f"{words} --no-normalize-observations")["metrics"]["eval_return"] < 12
 
 
-def test_the_statistics_are_those_of_all_batches_and_bound_a_rare_value():
+def test_the_statistics_of_all_batches_keep_a_0_that_is_in_range_and_bound_a_rare_value():
     env = gymnasium.make("CartPole-v1")
-    seen = torch.randn(1000, 4) * torch.tensor([5, 0.01, 0, 0]) + torch.tensor([-50, 0, 7, 0])
+    seen = torch.randn(1000, 4, generator=torch.Generator().manual_seed(0)) * torch.tensor([5, 0.01, 0, 0]) + torch.tensor([-50, 0.01, 7, 0])
     seen[3, 3] = 1
     normalizer = ObservationNormalizer(env, running=True)
     for batch in seen.split(300):
         normalizer.update(batch)
     found = normalizer(seen)
-    torch.testing.assert_close(found[:, :2], ((seen - seen.mean(0)) / seen.std(0, correction=0))[:, :2])
+    shifted = seen[:, :2] - torch.tensor([seen[:, 0].max(), 0])
+    torch.testing.assert_close(found[:, :2], shifted / shifted.square().mean(0).sqrt())
     assert (found[:, 2].abs().max(), found[3, 3]) == (0, pytest.approx(10))
 
 

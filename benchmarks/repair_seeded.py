@@ -8,6 +8,9 @@ where only a fifth of the fixes are known. `graph` repeats the first SFT with no
 the function's name out of the issues, and sets a planner that was taught by demonstrations beside the rule that it
 falls back on, both with the SFT model of `patch`. An interval comes from resampling the held-out functions. The sizes
 suit one CPU core. With the same --folder, a stopped run goes on.
+
+`--parts long` is for the bugs of `--count 60`: about as many known fixes as `few`, and one pass of PPO over the rest.
+It computes in bf16, and so needs a CPU or a GPU that has it.
 """
 
 import argparse
@@ -40,6 +43,7 @@ TRAINING = {
     "micro_batch": 8,
 }  # fmt: skip
 RUNS = {"patch": TRAINING, "few": TRAINING | {"ppo_share": 0.8, "updates": 24, "tasks": 8, "lr": 3e-4, "minibatch": 64}}
+RUNS["long"] = RUNS["few"] | {"ppo_share": 0.88, "updates": 68, "precision": "bf16"}
 DEMONSTRATED, PLANNED = 40, 100  # tasks
 
 
@@ -94,17 +98,19 @@ def report(found: dict[str, list[dict]], tasks: list[CGMExample], score: str = "
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("dataset", type=Path)
-    parser.add_argument("--parts", nargs="+", default=[*RUNS, "graph", "planner"])
+    parser.add_argument("--parts", nargs="+", default=["patch", "few", "graph", "planner"])
     parser.add_argument("--python", help="one with pytest and no plugins starts the tests sooner")
     parser.add_argument("--folder", type=Path, help="keep the models and results here")
     arguments = parser.parse_args()
     RULES.update({"python": arguments.python} if arguments.python else {})
     training, held_out = split(CodeFuseCGMDataset(arguments.dataset), TRAINING["held_out"])
-    taught, tasks = divide(training, TRAINING["ppo_share"])
-    print(f"{len(taught)} bugs for SFT, {len(tasks)} for PPO; held out: {sorted({e.split_group for e in held_out})}")
+    taught = divide(training, TRAINING["ppo_share"])[0]
+    print(f"held out: {sorted({each.split_group for each in held_out})}")
     with tempfile.TemporaryDirectory() as scratch:
         folder = (arguments.folder or Path(scratch)).absolute()
         for part in (part for part in RUNS if part in arguments.parts):
+            known, rest = divide(training, RUNS[part]["ppo_share"])
+            print(f"{part}: {len(known)} bugs for SFT, {len(rest)} for PPO")
             places = {"dataset": arguments.dataset, "model_path": MODEL, "output": folder / part}
             flags = [f"--{name.replace('_', '-')}={value}" for name, value in (RULES | RUNS[part] | places).items()]
             python("-m", "trainwire.cli", "train", "repair", *flags, f"--run-id={folder.name}-{part}", "--json")

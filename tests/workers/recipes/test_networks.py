@@ -102,7 +102,8 @@ def test_numbers_far_from_0_are_learnt_only_when_normalised(capsys):
 
 def test_the_statistics_of_all_batches_keep_a_0_that_is_in_range_and_bound_a_rare_value():
     env = gymnasium.make("CartPole-v1")
-    seen = torch.randn(1000, 4, generator=torch.Generator().manual_seed(0)) * torch.tensor([5, 0.01, 0, 0]) + torch.tensor([-50, 0.01, 7, 0])
+    noise = torch.randn(1000, 4, generator=torch.Generator().manual_seed(0))
+    seen = noise * torch.tensor([5, 0.01, 0, 0]) + torch.tensor([-50, 0.01, 7, 0])
     seen[3, 3] = 1
     normalizer = ObservationNormalizer(env, running=True)
     for batch in seen.split(300):
